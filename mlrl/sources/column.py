@@ -1,0 +1,121 @@
+"""A column of text, held as its distinct values so that each is cleaned and parsed once."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mlrl.arrays import Array
+from mlrl.errors import MlrlError
+
+BLANK = -1
+BLANK_SPELLINGS = pa.array(["", "na", "n/a", "#n/a", "nan", "nat", "<na>", "null", "\\n", "?", "-", "."])
+FLAGS = dict.fromkeys(["1", "1.0", "1,0", "1.00", "true", "t", "yes", "y"], 1) | dict.fromkeys(
+    ["0", "0.0", "0,0", "0.00", "false", "f", "no", "n", "none"], 0
+)
+
+
+@dataclass(frozen=True)
+class Column:
+    rows: Array  # for each row, its position in `values`, or BLANK
+    values: pa.StringArray
+    origin: str = ""  # the file and column, for messages
+
+    @classmethod
+    def of(cls, values: Sequence[str | None] | pa.Array, rows: Array | None = None, origin: str = "") -> Self:
+        """The column values[rows]. The values may repeat, and None is blank."""
+        encoded = (values if isinstance(values, pa.Array) else pa.array(values, pa.string())).dictionary_encode()
+        positions = encoded.indices.fill_null(BLANK).to_numpy()
+        return cls(positions if rows is None else _spread(positions, rows, BLANK), encoded.dictionary, origin)
+
+    @classmethod
+    def constant(cls, value: str | None, length: int, origin: str = "") -> Self:
+        return cls.of([value], np.zeros(length, np.int32), origin)
+
+    @classmethod
+    def from_cells(cls, cells: pa.Array, rows: Array | None, origin: str) -> Self:
+        """A column as read: stray spaces go, and every spelling of 'missing' is blank."""
+        text = pc.utf8_trim(cells, ' \t\r\n\xa0\ufeff\u200b"')
+        return cls.of(pc.if_else(pc.is_in(pc.utf8_lower(text), BLANK_SPELLINGS), None, text), rows, origin)
+
+    @classmethod
+    def concatenate(cls, columns: Sequence["Column"]) -> Self:
+        starts = np.cumsum([0, *(len(column.values) for column in columns)]).tolist()
+        rows = [np.where(c.filled, c.rows + start, BLANK) for c, start in zip(columns, starts, strict=False)]
+        return cls.of(pa.concat_arrays([c.values for c in columns]), np.concatenate(rows), columns[0].origin)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, selection: Array) -> "Column":
+        return Column(self.rows[selection], self.values, self.origin)
+
+    @property
+    def filled(self) -> Array:
+        return self.rows != BLANK
+
+    def text(self) -> pa.StringArray:
+        return self.values.take(pa.array(self.rows, mask=~self.filled))
+
+    def spread(self, per_value: Any, blank: Any) -> Array:
+        """Give each row what `per_value` holds for its value."""
+        return _spread(np.asarray(per_value), self.rows, blank)
+
+    def map(self, change: Callable[[str], str | None]) -> "Column":
+        return Column.of([change(value) for value in self.values.to_pylist()], self.rows, self.origin)
+
+    def matches(self, pattern: str) -> Array:
+        return self.spread(pc.match_substring_regex(self.values, pattern, ignore_case=True), False).astype(bool)
+
+    def among(self, choices: Sequence[object]) -> Array:
+        found = pc.is_in(self.values, pa.array([str(choice) for choice in choices], pa.string()))
+        return self.spread(found, False).astype(bool)
+
+    def positions_in(self, ids: pa.StringArray) -> Array:
+        """Where each row's value stands in `ids`, or BLANK."""
+        return self.spread(pc.index_in(self.values, ids).fill_null(BLANK), BLANK)
+
+    def refuse(self, bad: Array, problem: str) -> NoReturn:
+        value = self[np.flatnonzero(bad)[:1]].text()[0].as_py()
+        shown = "a blank" if value is None else repr(value[:60])
+        raise MlrlError(f"{self.origin}: {shown} {problem} ({np.count_nonzero(bad):,} of {len(self):,} rows)")
+
+    def check(self, bad: Array, problem: str) -> None:
+        if bad.any():
+            self.refuse(bad, problem)
+
+    def ids(self, *, optional: bool = False) -> "Column":
+        """Identifiers, less the '.0' that they gain when a column with gaps is saved as numbers."""
+        if not optional:
+            self.check(~self.filled, "is no id. Fill or remove such rows, and any totals or notes under the table.")
+        if not pc.any(pc.match_substring_regex(self.values, r"[.,+]")).as_py():
+            return self
+        self.check(self.matches(r"^-?\d([.,]\d+)?e\+\d+$"), "is an id that was rounded. Export the ids as text.")
+        return Column.of(pc.replace_substring_regex(self.values, r"^(-?\d+)\.0$", r"\1"), self.rows, self.origin)
+
+    def flags(self, blank: bool = False) -> Array:
+        parsed = self.spread([FLAGS.get(value.lower(), -1) for value in self.values.to_pylist()], int(blank))
+        self.check(parsed < 0, "is neither yes nor no. Use 1/0, yes/no or true/false.")
+        return parsed == 1
+
+    def numbers(self) -> Array:
+        """NaN where a cell is no number. A decimal comma is read unless it could mark thousands."""
+        self.check(self.matches(r"^-?[1-9]\d{0,2},\d{3}$"), "could be thousands or a decimal. Use a decimal point.")
+        text = pc.replace_substring(self.values, ",", ".")
+        numeric = pc.match_substring_regex(text, r"^[-+]?(\d{1,30}\.?\d*|\.\d+)([eE][-+]?\d{1,2})?$")
+        return self.spread(pc.if_else(numeric, text, None).cast(pa.float64()), np.nan)
+
+
+def _spread(per_value: Array, rows: Array, blank: Any) -> Array:
+    # BLANK is -1, so it picks the appended element.
+    extended = np.append(per_value, np.array(blank, per_value.dtype)) if len(per_value) else np.array([blank])
+    return extended[rows]
+
+
+def id_order(ids: pa.StringArray) -> Array:
+    """Sort ids by length, then text, which is numeric order for numbers."""
+    by_text = pc.sort_indices(ids).to_numpy().astype(np.int64)
+    return by_text[np.argsort(pc.binary_length(ids).to_numpy()[by_text], kind="stable")]
