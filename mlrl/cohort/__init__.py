@@ -1,0 +1,1 @@
+"""Records to samples, splits and a vocabulary. Nothing here imports torch."""

@@ -1,0 +1,76 @@
+"""What `mlrl cohort` writes: the paper's Table 1, the exclusions, and the samples as tokens."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from mlrl.arrays import offsets_of, ranges
+from mlrl.cohort.cohort import Cohort, history_lengths, identify
+from mlrl.cohort.splits import SPLIT_NAMES
+from mlrl.files import replacing
+
+TOKENS_PER_ROW_GROUP = 2_000_000
+
+
+def describe(cohort: Cohort) -> dict[str, Any]:
+    """Table 1 covers the patients who give a sample, with all of their visits."""
+    records, tokens, label = cohort.records, cohort.tokens, cohort.samples.label
+    sampled = np.zeros(len(records.patients), bool)
+    sampled[cohort.patient] = True
+    theirs = sampled[records.visits.patient]
+    sizes = tokens.sizes[theirs]
+    return {
+        "task": cohort.task.in_words(),
+        "synthetic": cohort.facts.synthetic,
+        "features": cohort.facts.features,
+        "patients": len(records.patients),
+        "visits": len(records.visits),
+        "fatal_visits": int(records.visits.died.sum()),
+        "distinct_tokens": int(np.count_nonzero(tokens.counts(np.ones_like(theirs)))),
+        "samples": len(label),
+        "positives": int(label.sum()),
+        "table1": {
+            "patients": int(sampled.sum()),
+            "visits": len(sizes),
+            "visits_per_patient": round(len(sizes) / max(int(sampled.sum()), 1), 2),
+            "distinct_codes": int(np.count_nonzero(tokens.counts(theirs))),
+            "codes_per_visit": round(int(sizes.sum()) / max(len(sizes), 1), 2),
+            "most_codes_in_a_visit": int(sizes.max(initial=0)),
+        },
+        "splits": {
+            name: {"samples": len(rows := cohort.rows(split)), "positives": int(label[rows].sum())}
+            for split, name in enumerate(SPLIT_NAMES)
+        },
+        "excluded": dict(cohort.facts.excluded),
+        "noted": dict(cohort.facts.noted),
+    }
+
+
+def write_samples(cohort: Cohort, path: Path) -> None:
+    """Here alone histories are copied, so they are written a bounded part at a time."""
+    tokens, last = cohort.tokens, cohort.samples.last
+    lengths = history_lengths(cohort.records, last, cohort.settings.max_visits)
+    visits = pa.LargeListArray.from_arrays(tokens.offsets, tokens.ids)
+    part = np.cumsum(tokens.offsets[last + 1] - tokens.offsets[last + 1 - lengths] + lengths) // TOKENS_PER_ROW_GROUP
+    schema = pa.schema(
+        {
+            "patient_id": pa.string(),
+            "visit_id": pa.string(),
+            "label": pa.int8(),
+            "split": pa.string(),
+            "visits": pa.list_(pa.list_(pa.string())),
+        }
+    )
+    with replacing(path, private=True) as draft, pq.ParquetWriter(draft, schema) as writer:
+        for rows in np.split(np.arange(len(last)), np.flatnonzero(np.diff(part)) + 1):
+            read = visits.take(ranges(last[rows] + 1 - lengths[rows], lengths[rows]))
+            named = pa.ListArray.from_arrays(read.offsets.cast(pa.int32()), tokens.names.take(read.values))
+            columns = dict(identify(cohort.records, last[rows]).items()) | {
+                "label": cohort.samples.label[rows].astype(np.int8),
+                "split": pa.array(SPLIT_NAMES).take(cohort.split[cohort.patient[rows]]),
+                "visits": pa.ListArray.from_arrays(offsets_of(lengths[rows]).astype(np.int32), named),
+            }
+            writer.write_table(pa.table(columns).cast(schema))

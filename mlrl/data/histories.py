@@ -1,0 +1,85 @@
+"""Samples as ranges over one flat array of visits. No history is copied until it joins a batch."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from mlrl.arrays import Array, distinct_by_row, ranges, rank_in_run
+from mlrl.cohort.vocabulary import VisitTokens, Vocabulary
+from mlrl.data.batch import Batch
+from mlrl.sources.records import Records
+
+CODES_PER_SCORING_BATCH = 24_000
+SECONDS_PER_DAY = 86_400
+
+
+@dataclass(frozen=True)
+class Timelines:
+    """Every visit, in the order of Records, as vocabulary entries."""
+
+    tokens: Array
+    offsets: Array
+    patient: Array
+    reach: Array  # how many visits a sample that ends here reads
+    day: Array
+
+    @classmethod
+    def encode(cls, records: Records, tokens: VisitTokens, vocabulary: Vocabulary, max_visits: int) -> Self:
+        visits = records.visits
+        rows = np.repeat(np.arange(len(visits), dtype=np.int32), tokens.sizes)
+        ended = np.where(np.isnat(visits.discharged), visits.admitted, visits.discharged)
+        return cls(
+            *distinct_by_row(rows, vocabulary.encode(tokens), len(visits)),  # a visit's unknown codes count once
+            visits.patient,
+            np.minimum(rank_in_run(visits.patient) + 1, max_visits),
+            np.where(np.isnat(ended), 0, ended.view(np.int64) / SECONDS_PER_DAY),
+        )
+
+
+@dataclass(frozen=True)
+class Histories:
+    timelines: Timelines
+    last: Array  # each sample's last visit
+    lengths: Array
+    label: Array | None = None
+    outcomes: Array | None = None
+
+    @classmethod
+    def ending_at(
+        cls, timelines: Timelines, last: Array, label: Array | None = None, outcomes: Array | None = None
+    ) -> Self:
+        return cls(timelines, last, timelines.reach[last], label, outcomes)
+
+    def __len__(self) -> int:
+        return len(self.last)
+
+    def __getitem__(self, rows: Array) -> Batch:
+        chosen, timelines = self.take(rows), self.timelines
+        visits = chosen.visits()
+        days_back = np.maximum(np.repeat(timelines.day[chosen.last], chosen.lengths) - timelines.day[visits], 0)
+        return Batch.gather(
+            timelines.tokens, timelines.offsets, visits, chosen.lengths, days_back, chosen.label, chosen.outcomes
+        )
+
+    def take(self, rows: Array) -> Self:
+        label, outcomes = (None if values is None else values[rows] for values in (self.label, self.outcomes))
+        return replace(self, last=self.last[rows], lengths=self.lengths[rows], label=label, outcomes=outcomes)
+
+    def visits(self) -> Array:
+        """The visit of every step."""
+        return ranges(self.last + 1 - self.lengths, self.lengths)
+
+    def scoring_rows(self) -> list[Array]:
+        """The samples in order, cut into batches whose memory is bounded whatever the histories' sizes."""
+        offsets = self.timelines.offsets
+        first = self.last + 1 - self.lengths
+        # Visits that the sample before also reads are encoded once.
+        first_new = np.clip(np.append(0, self.last[:-1] + 1)[: len(first)], first, self.last)
+        work = offsets[self.last + 1] - offsets[first_new] + 4 * self.lengths
+        cuts = np.flatnonzero(np.diff(np.cumsum(work) // CODES_PER_SCORING_BATCH)) + 1
+        return np.split(np.arange(len(self)), cuts) if len(self) else []
+
+    def batches(self) -> Iterator[Batch]:
+        return (self[rows] for rows in self.scoring_rows())
