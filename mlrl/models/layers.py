@@ -1,0 +1,182 @@
+"""Layers that the models share. They work on a Batch's flat lists, so nothing is computed on padding."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from mlrl.cohort.vocabulary import UNKNOWN
+from mlrl.data.batch import Batch
+from mlrl.errors import MlrlError
+from mlrl.models.ops import Linear, attend_within_sets, linear
+
+Pooling = Literal["sum", "mean"]
+RECENCIES = 8
+
+
+def code_table(vocabulary_size: int, width: int, std: float) -> nn.Parameter:
+    """The unknown entry starts at zero: training seldom meets it, and noise there would move scores."""
+    table = torch.randn(vocabulary_size, width) * std
+    table[UNKNOWN] = 0
+    return nn.Parameter(table)
+
+
+def sum_rows(values: Tensor, owner: Tensor, owners: int) -> Tensor:
+    return values.new_zeros(owners, *values.shape[1:]).index_add_(0, owner, values)
+
+
+def multi_hot_times(table: Tensor, batch: Batch, weights: Tensor | None = None) -> Tensor:
+    """Each visit's multi-hot vector times `table`, as the sum of its codes' rows: [V, width]."""
+    return nn.functional.embedding_bag(
+        batch.tokens, table, batch.visit_offsets, mode="sum", per_sample_weights=weights, include_last_offset=True
+    )
+
+
+def kept_codes(batch: Batch, rate: float, training: bool) -> Tensor | None:
+    """Dropout of whole codes, as weights for `multi_hot_times`."""
+    return (
+        nn.functional.dropout(torch.ones(len(batch.tokens), device=batch.tokens.device), rate)
+        if training and rate
+        else None
+    )
+
+
+def at_steps(visits: Tensor, batch: Batch) -> Tensor:
+    return visits.index_select(0, batch.step_visit)
+
+
+def pool(steps: Tensor, batch: Batch, pooling: Pooling = "sum") -> Tensor:
+    total = sum_rows(steps, batch.step_sample, len(batch))
+    return total if pooling == "sum" else total / batch.lengths[:, None]
+
+
+def recency(batch: Batch) -> Tensor:
+    """[S, RECENCIES]: how recent each step is, decaying over 0.5 to 32 visits and over 15 to 960 days."""
+    scales = 4.0 ** torch.arange(RECENCIES // 2, device=batch.days_back.device)
+    return (
+        torch.cat([batch.steps_back[:, None] / (0.5 * scales), batch.days_back[:, None] / (15 * scales)], 1).neg().exp()
+    )
+
+
+def softmax_over_visits(scores: Tensor, batch: Batch) -> Tensor:
+    """[S, rows] scores to weights that sum to one within each sample."""
+    scores = scores.to(torch.promote_types(scores.dtype, torch.float32))
+    owner = batch.step_sample[:, None].expand_as(scores)
+    highest = scores.new_zeros(len(batch), scores.shape[1]).scatter_reduce(
+        0, owner, scores.detach(), "amax", include_self=False
+    )
+    weights = (scores - highest.index_select(0, batch.step_sample)).exp()
+    return weights / pool(weights, batch).index_select(0, batch.step_sample)
+
+
+def checked_heads(width: int, heads: int) -> int:
+    if width % heads:
+        raise MlrlError(f"model.width={width} must be a multiple of model.heads={heads}.")
+    return heads
+
+
+class CodeAttention(nn.Module):
+    """W_c MultiHead(E) + b_c for every code, where the heads attend among the codes of one visit."""
+
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads = checked_heads(width, heads)
+        self.qkv = Linear(width, 3 * width, bias=False)
+        self.w_o = nn.Linear(width, width, bias=False)
+        self.w_c = nn.Linear(width, width)
+
+    def forward(self, embeddings: Tensor, batch: Batch) -> Tensor:
+        """[U, width] to [K, width]."""
+        # Q, K and V depend on the code alone, so each distinct code is projected once.
+        joined = attend_within_sets(self.qkv(embeddings), batch.token_rank, batch.visit_groups, self.heads)
+        # Nothing nonlinear lies between W_O and W_c, so their product does the work of both.
+        if len(joined) < len(self.w_o.weight):
+            return self.w_c(self.w_o(joined))
+        return linear(joined, linear(self.w_c.weight, self.w_o.weight.T), self.w_c.bias)
+
+
+class BiLSTM(nn.Module):
+    """The recurrence of a bidirectional LSTM. Its input weights are the caller's, applied once per distinct visit.
+
+    Reversing each history gives the backward direction the same packed shape as the forward one, so one loop runs both.
+    """
+
+    def __init__(self, hidden: int) -> None:
+        super().__init__()
+        self.hidden = hidden
+        self.recurrent = nn.Parameter(torch.empty(2, hidden, 4 * hidden).uniform_(-(hidden**-0.5), hidden**-0.5))
+
+    def forward(self, projected: Tensor, batch: Batch) -> Tensor:
+        """[V, 2 directions * (input, forget, output, cell) * hidden] to the states H [S, 2 * hidden]."""
+        states, cell = [], torch.empty(0)
+        for gates in packed_inputs(projected, batch.step_visit[batch.packed], batch):
+            running = gates.shape[1]
+            if states:  # the first state is zero, and needs no product
+                gates = torch.baddbmm(gates, states[-1][:, :running], self.recurrent)
+            enter, forget, leave, candidate = gates.chunk(4, 2)
+            entering = enter.sigmoid() * candidate.tanh()
+            cell = torch.addcmul(entering, forget.sigmoid(), cell[:, :running]) if states else entering
+            states.append(leave.sigmoid() * cell.tanh())
+        return unpack(states, batch.unpacked)
+
+
+class MultiHotBiLSTM(nn.Module):
+    """A bidirectional LSTM whose input is the visit's multi-hot vector, which is never built."""
+
+    def __init__(self, vocabulary_size: int, hidden: int, code_dropout: float) -> None:
+        super().__init__()
+        self.code_dropout = code_dropout
+        self.input_weight = code_table(vocabulary_size, 8 * hidden, 0.04)
+        self.input_bias = nn.Parameter(torch.zeros(8 * hidden))
+        self.recurrence = BiLSTM(hidden)
+
+    def forward(self, batch: Batch) -> Tensor:
+        kept = kept_codes(batch, self.code_dropout, self.training)
+        return self.recurrence(multi_hot_times(self.input_weight, batch, kept) + self.input_bias, batch)
+
+
+def packed_inputs(projected: Tensor, visits: Tensor, batch: Batch) -> tuple[Tensor, ...]:
+    """For two recurrent networks side by side, the inputs [2, running samples, gates] of each moment."""
+    halves = 2 * visits + torch.arange(2, device=visits.device)[:, None]
+    inputs = projected.reshape(2 * len(projected), -1).index_select(0, halves.flatten())
+    return inputs.unflatten(0, (2, -1)).split(batch.packed_sizes, 1)
+
+
+def unpack(states: list[Tensor], unpacked: Tensor) -> Tensor:
+    """The two networks' states, joined and back in step order: [S, 2 * hidden]."""
+    steps = unpacked.shape[1]
+    rows = unpacked + steps * torch.arange(2, device=unpacked.device)[:, None]
+    return torch.cat(states, 1).flatten(0, 1).index_select(0, rows.T.flatten()).view(steps, -1)
+
+
+class StructuredAttention(nn.Module):
+    """A = softmax(W_2 tanh(W_1 H^T)) over a sample's visits, a row for each hop (Lin et al. 2017)."""
+
+    def __init__(self, width: int, attention_width: int, hops: int) -> None:
+        super().__init__()
+        self.w_1 = Linear(width, attention_width, bias=False)
+        self.w_2 = nn.Linear(attention_width, hops, bias=False)
+        self.hop_weights = nn.Parameter(torch.full((hops,), 1 / hops))
+
+    def forward(self, states: Tensor, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+        """The patient vector [B, width], each visit's mean weight [S], and the mean of |A A^T - I|^2."""
+        attention = softmax_over_visits(self.w_2(self.w_1(states).tanh()), batch)
+        # Combining the rows of A H equals weighting H by the combined rows of A.
+        patient = pool((attention * self.hop_weights).sum(1, keepdim=True) * states, batch)
+        overlap = pool(attention[:, :, None] * attention[:, None], batch)
+        penalty = (overlap - torch.eye(attention.shape[1], device=overlap.device)).square().sum((1, 2)).mean()
+        return patient, attention.mean(1), penalty
+
+
+def sample_codes(batch: Batch, vocabulary_size: int, count: int) -> tuple[Tensor, Tensor]:
+    """Codes and weights whose weighted sum of any function estimates its sum over the vocabulary, without bias.
+
+    Half are drawn evenly and half from the batch, since common codes make up most of such a sum.
+    """
+    device = batch.tokens.device
+    if vocabulary_size <= count:
+        return torch.arange(vocabulary_size, device=device), torch.ones(vocabulary_size, device=device)
+    seen = sum_rows(torch.ones(len(batch.tokens), device=device), batch.tokens, vocabulary_size)
+    chance = seen / max(len(batch.tokens), 1) + 1 / vocabulary_size
+    codes = torch.multinomial(chance, count, replacement=True)
+    return codes, chance.sum() / (count * chance[codes])

@@ -1,0 +1,66 @@
+"""Gradient-boosted trees (Ke et al., NeurIPS 2017) on counts over the history and the last visit's codes."""
+
+from typing import Any
+
+import torch
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from scipy import sparse
+from torch import Tensor
+
+from mlrl import errors
+from mlrl.cohort.vocabulary import Vocabulary
+from mlrl.data.batch import Batch
+from mlrl.data.datamodule import CohortData
+from mlrl.models.base import Descent, ExactFit, Model, Output
+from mlrl.models.counts import count_features, stacked
+
+
+class BoostedTrees(Model):
+    class Settings(errors.Settings):
+        learning_rate: PositiveFloat
+        num_leaves: int = Field(ge=2, le=4096)
+        min_data_in_leaf: PositiveInt
+        feature_fraction: float = Field(gt=0, le=1)
+        bagging_fraction: float = Field(gt=0, le=1)
+        lambda_l2: NonNegativeFloat
+        num_iterations: PositiveInt
+        early_stopping_round: PositiveInt
+
+    def __init__(self, settings: Settings, vocabulary: Vocabulary) -> None:
+        super().__init__(settings, vocabulary)
+        self.vocabulary_size = len(vocabulary.tokens)
+        self.library: Any = errors.import_extra("lightgbm", "lightgbm")
+        self.booster: Any = None
+
+    def features(self, batch: Batch) -> sparse.csr_matrix:
+        return count_features(batch, self.vocabulary_size, last_visit=True)
+
+    def forward(self, batch: Batch) -> Output:
+        logit = self.booster.predict(self.features(batch), raw_score=True, num_threads=torch.get_num_threads())
+        return Output(torch.from_numpy(logit).to(batch.label))
+
+    def stages(self) -> list[ExactFit | Descent]:
+        return [ExactFit(self.fit)]
+
+    def fit(self, data: CohortData) -> None:
+        parameters = self.settings.model_dump() | {
+            "objective": "binary",
+            "bagging_freq": 1,
+            "seed": data.seed,
+            "deterministic": True,
+            "force_row_wise": True,
+            "num_threads": torch.get_num_threads(),
+            "verbosity": -1,
+        }
+        train, val = (self.library.Dataset(stacked(part, self.features), part.label) for part in (data.train, data.val))
+        self.booster = self.library.train(parameters, train, valid_sets=[val])
+
+    def get_extra_state(self) -> Tensor:
+        """The trees in LightGBM's text format, as bytes, so that they are saved like any weights."""
+        return torch.frombuffer(bytearray(self.booster.model_to_string().encode()), dtype=torch.uint8)
+
+    def set_extra_state(self, state: Tensor) -> None:
+        self.booster = self.library.Booster(model_str=state.numpy().tobytes().decode())
+
+
+MODEL = BoostedTrees

@@ -1,0 +1,120 @@
+"""The two operations that most of the time goes to, each with its gradient written out."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from mlrl.data.batch import Groups
+
+# PyTorch gives float32 products to MKL, which leaves half of an AMD processor idle. oneDNN, which PyTorch also ships,
+# does not, but it first compiles a kernel for each new shape, so small products are better off without it.
+HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+ONEDNN_MIN_MULTIPLICATIONS = 20_000_000
+ROWS_PER_CHUNK = 512
+
+
+def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """torch.nn.functional.linear for [rows, width] inputs."""
+    large = len(inputs) * weight.numel() >= ONEDNN_MIN_MULTIPLICATIONS and len(weight) >= 32
+    if (
+        large
+        and HAS_ONEDNN
+        and inputs.is_cpu
+        and inputs.dtype == torch.float32
+        and not torch.is_autocast_enabled("cpu")
+    ):
+        return _OneDnnLinear.apply(inputs, weight, bias)
+    return nn.functional.linear(inputs, weight, bias)
+
+
+class Linear(nn.Linear):
+    def forward(self, input: Tensor) -> Tensor:
+        return linear(input, self.weight, self.bias)
+
+
+def _product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
+    """left @ right.T + bias"""
+    return torch.ops.mkldnn._linear_pointwise(left, right, bias, "none", [], "")
+
+
+class _OneDnnLinear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(inputs, weight)
+        return _product(inputs, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        inputs, weight = ctx.saved_tensors
+        gradient, (for_inputs, for_weight, for_bias) = gradient.contiguous(), ctx.needs_input_grad
+        weight_gradient = None
+        if for_weight:  # the left operand gets copied, so it should be the narrower
+            narrow = gradient.shape[1] <= inputs.shape[1]
+            weight_gradient = _product(gradient.T, inputs.T) if narrow else _product(inputs.T, gradient.T).T
+        return (
+            _product(gradient, weight.T) if for_inputs else None,
+            weight_gradient,
+            gradient.sum(0) if for_bias else None,
+        )
+
+
+def attend_within_sets(table: Tensor, members: Tensor, groups: Groups, heads: int) -> Tensor:
+    """Multi-head scaled dot-product attention among the members of each set, with the heads joined: [members, width].
+
+    `table` [rows, 3 * width] holds queries, keys and values, and `members` names its rows, set after set. Sets of one
+    size stack without padding or masks. They are taken a cache-sized chunk at a time, and the backward pass computes
+    the weights again, so memory does not grow with the square of a set's size.
+    """
+    with torch.autocast(table.device.type, enabled=False):
+        return _SetAttention.apply(table.to(torch.promote_types(table.dtype, torch.float32)), members, groups, heads)
+
+
+def _chunks(table: Tensor, members: Tensor, groups: Groups, heads: int) -> Iterator[tuple[slice, int, Tensor, Tensor]]:
+    """Each chunk's rows, its number of sets, its Q, K and V [3, sets * heads, size, d] and its transposed weights."""
+    depth = table.shape[1] // (3 * heads)
+    by_head = table.view(-1, depth)
+    parts = torch.arange(3 * heads, device=table.device).view(3, 1, heads, 1)
+    rows_per_chunk = ROWS_PER_CHUNK if table.is_cpu else 64 * ROWS_PER_CHUNK
+    first_part, start = members * (3 * heads), 0
+    for size, count in groups:
+        step = max(rows_per_chunk // max(size, 1), 1)
+        for done in range(0, count if size else 0, step):
+            sets = min(step, count - done)
+            rows = slice(start, start := start + sets * size)
+            index = first_part[rows].view(1, sets, 1, size) + parts
+            qkv = by_head.index_select(0, index.view(-1)).view(3, sets * heads, size, depth)
+            # Keys index the rows, because softmax is vectorised better down short columns than along short rows.
+            yield rows, sets, qkv, torch.bmm(qkv[1], qkv[0].mT).mul_(depth**-0.5).softmax(1)
+
+
+class _SetAttention(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, table: Tensor, members: Tensor, groups: Groups, heads: int) -> Tensor:
+        table = table.contiguous()
+        ctx.save_for_backward(table, members)
+        ctx.groups, ctx.heads = groups, heads
+        joined = table.new_empty(len(members), table.shape[1] // 3)
+        for rows, sets, qkv, weights in _chunks(table, members, groups, heads):
+            mixed = torch.bmm(weights.mT, qkv[2]).unflatten(0, (sets, heads))
+            joined[rows].view(sets, -1, heads, qkv.shape[3]).copy_(mixed.transpose(1, 2))
+        return joined
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        table, members = ctx.saved_tensors
+        heads, total = ctx.heads, torch.zeros_like(table)
+        with torch.autocast(table.device.type, enabled=False):
+            for rows, sets, qkv, weights in _chunks(table, members, ctx.groups, heads):
+                size, depth = qkv.shape[2:]
+                of_mixed = gradient[rows].reshape(sets, size, heads, depth).transpose(1, 2).reshape(-1, size, depth)
+                of_scores = torch.bmm(qkv[2], of_mixed.mT).mul_(weights)
+                of_scores.addcmul_(weights, of_scores.sum(1, keepdim=True), value=-1).mul_(depth**-0.5)
+                of_qkv = torch.empty_like(qkv)
+                torch.bmm(of_scores.mT, qkv[1], out=of_qkv[0])
+                torch.bmm(of_scores, qkv[0], out=of_qkv[1])
+                torch.bmm(weights, of_mixed, out=of_qkv[2])
+                by_member = of_qkv.view(3, sets, heads, size, depth).permute(1, 3, 0, 2, 4).reshape(sets * size, -1)
+                total.index_add_(0, members[rows], by_member)
+        return total, None, None, None
