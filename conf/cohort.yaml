@@ -1,0 +1,13 @@
+defaults:
+  - _self_
+  - task: mortality
+  - data: synthetic
+  - command
+
+out: null # a folder for cohort.json and samples.parquet
+
+hydra:
+  run:
+    dir: .
+  help:
+    header: "mlrl cohort: describe a cohort without training."

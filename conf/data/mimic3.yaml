@@ -1,0 +1,5 @@
+defaults:
+  - /source@_here_
+  - _self_
+
+name: mimic3

@@ -1,0 +1,7 @@
+defaults:
+  - /source@_here_
+  - _self_
+
+name: synthetic
+patients: 7537
+seed: 0

@@ -1,0 +1,14 @@
+defaults:
+  - _self_
+  - task: null
+  - data: null
+  - command
+
+run: ??? # a run folder, or its model/ folder
+out: ??? # a folder
+
+hydra:
+  run:
+    dir: .
+  help:
+    header: "mlrl embed: export patient, visit and code vectors, and a map of the codes."

@@ -1,0 +1,16 @@
+defaults:
+  - _self_
+  - task: null
+  - data: null
+  - command
+
+run: ??? # a run folder, or its model/ folder
+out: ??? # a folder
+patients: null # ids such as [17,23]; without them, the cohort is explained
+sample: 1000 # how many patients stand for the cohort
+
+hydra:
+  run:
+    dir: .
+  help:
+    header: "mlrl explain: show how much each code and visit moved a risk."

@@ -1,0 +1,3 @@
+name: mortality
+days: 90
+min_age: 18

@@ -1,0 +1,2 @@
+name: next_visit_mortality
+min_age: 18

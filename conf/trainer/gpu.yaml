@@ -1,0 +1,6 @@
+defaults:
+  - default
+  - _self_
+
+accelerator: gpu
+precision: bf16-mixed

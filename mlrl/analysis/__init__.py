@@ -1,0 +1,1 @@
+"""Probes and explanations of trained models."""

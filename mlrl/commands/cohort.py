@@ -1,0 +1,36 @@
+"""`mlrl cohort`"""
+
+from pathlib import Path
+from typing import Any
+
+from omegaconf import DictConfig
+
+from mlrl.cohort.describe import describe, write_samples
+from mlrl.commands.common import load_cohort, plain
+from mlrl.config import input_paths
+from mlrl.errors import MlrlError, Settings
+from mlrl.files import check_not_inputs, write_json
+from mlrl.report.console import cohort_text
+from mlrl.sources.settings import UserPath
+
+
+class Arguments(Settings):
+    data: dict[str, Any]
+    task: dict[str, Any]
+    out: UserPath | None
+
+
+def main(config: DictConfig) -> None:
+    values = plain(config)
+    out: Path | None = Arguments.parse(values).out
+    if out:
+        check_not_inputs([out / "cohort.json", out / "samples.parquet"], input_paths(values))
+        if (out / "result.json").exists():
+            raise MlrlError(f"{out} holds a finished run. Choose another folder for out.")
+    cohort = load_cohort(values)
+    description = describe(cohort)
+    print(cohort_text(description, table1=True))
+    if out:
+        write_samples(cohort, out / "samples.parquet")
+        write_json(out / "cohort.json", description)
+        print(f"\nWrote cohort.json and samples.parquet in {out}")

@@ -1,0 +1,105 @@
+"""`mlrl train`, alone or as one job of a sweep."""
+
+import sys
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
+from omegaconf import DictConfig
+
+from mlrl.arrays import digest
+from mlrl.cohort.describe import describe
+from mlrl.commands.common import LatestRecords, load_cohort, plain
+from mlrl.config import input_paths, shareable_settings, with_absolute_paths
+from mlrl.errors import MlrlError
+from mlrl.files import check_not_inputs, write_text
+from mlrl.report.console import cohort_text, job_line, result_text
+from mlrl.report.runs import FAILURE_FILE
+from mlrl.sources import read_records
+from mlrl.sources.records import Records
+from mlrl.sources.settings import SourceSettings
+from mlrl.training.fit import is_first_process
+from mlrl.training.folder import OUTPUTS, RESULT_FILE, saved_config
+from mlrl.training.job import Job, run_job
+
+
+def main(config: DictConfig) -> float:
+    """Returns validation AUROC, which is all that a hyperparameter search gets to see."""
+    hydra, values = HydraConfig.get(), plain(config)
+    folder = Path(hydra.runtime.output_dir)
+    if hydra.mode == RunMode.MULTIRUN:
+        return _sweep_job(values, folder, Path(hydra.sweep.dir))
+    try:
+        result = train_and_report(values, folder, list(hydra.overrides.task), print)
+    except (KeyboardInterrupt, SystemExit):
+        print(f"\nInterrupted. Go on with: mlrl train resume={folder}", file=sys.stderr)
+        raise
+    finally:
+        with suppress(OSError):
+            folder.rmdir()  # Hydra makes the folder before anything can refuse the run
+    return result["val"]["auroc"] if result else 0.0
+
+
+def train_and_report(
+    values: dict[str, Any], folder: Path, overrides: list[str], say: Callable[[str], None]
+) -> dict[str, Any] | None:
+    if values["resume"]:
+        changes = [override for override in overrides if not override.startswith(("resume=", "logger", "data.path="))]
+        saved = saved_config(folder)
+        if not changes:  # otherwise the overrides describe the whole run, and must agree with the folder
+            if any(override.startswith("logger") for override in overrides):
+                saved["logger"] = values["logger"]
+            saved["data"]["path"] = values["data"]["path"] or saved["data"]["path"]
+            values = saved
+    result = _train(values, folder, folder, read_records, say if is_first_process() else lambda _: None)
+    if result:
+        from mlrl.report.page import write_report
+
+        say(result_text(result))
+        say(f"Report: {write_report(folder).path}")
+    return result
+
+
+def _train(
+    values: dict[str, Any],
+    folder: Path,
+    group: Path,
+    read: Callable[[SourceSettings], Records],
+    say: Callable[[str], None],
+) -> dict[str, Any] | None:
+    values = with_absolute_paths({key: value for key, value in values.items() if key not in ("resume", "reference")})
+    job = Job.parse(values)
+    check_not_inputs([folder / name for name in OUTPUTS], [path for path in input_paths(values) if path.is_file()])
+    cohort = load_cohort(values, read)
+    cohort.check_trainable()
+    say(cohort_text(describe(cohort), table1=False))
+    # A folder's name is the user's own text, so W&B gets only a digest of it.
+    return run_job(job, cohort, shareable_settings(values), folder, f"sweep-{digest(str(group.resolve()))[:8]}")
+
+
+@cache
+def _reader_of(sweep: Path) -> LatestRecords:
+    return LatestRecords()
+
+
+def _sweep_job(values: dict[str, Any], folder: Path, sweep: Path) -> float:
+    """A job that raised would end Hydra's sweep without a summary, so a failure is written down instead."""
+    finished = (folder / RESULT_FILE).exists()
+    try:
+        (folder / FAILURE_FILE).unlink(missing_ok=True)
+        result = _train(values, folder, sweep, _reader_of(sweep), lambda _: None)
+    except Exception as error:
+        message = str(error) if isinstance(error, MlrlError) else traceback.format_exc()
+        print(f"{folder.name} failed: {message}", file=sys.stderr)
+        with suppress(MlrlError):
+            write_text(folder / FAILURE_FILE, message, private=True)
+        return 0.0
+    if result is None:
+        return 0.0
+    print(job_line(folder.name, result) + (" (finished earlier)" if finished else ""), flush=True)
+    return result["val"]["auroc"]

@@ -1,0 +1,51 @@
+"""Where conf/ is, and the view of a config that may be shared and compared."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+_PACKAGE = Path(__file__).resolve().parent
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+PATH_KEYS = ("data.path", "data.splits", "data.icd_map", "task.path")
+# Repeats of one experiment differ in the first two, and the rest only say where and how it ran.
+NOT_SETTINGS = ("seed", "data.fold", "hydra", "logger", "resume", "reference", "data.path") + tuple(
+    f"trainer.{key}" for key in ("accelerator", "devices", "num_nodes", "strategy")
+)
+
+
+def shareable_settings(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """The settings that define an experiment, as dotted keys. Of a file it says only whether there is one."""
+    settings = {}
+    for name in config:
+        if (key := f"{prefix}{name}") in NOT_SETTINGS:
+            continue
+        value = config[name]
+        if isinstance(value, Mapping):
+            settings |= shareable_settings(value, f"{key}.")
+        elif value is not None:
+            settings[key] = "a file" if key in PATH_KEYS else value
+    return settings
+
+
+def input_paths(config: Mapping[str, Any]) -> list[Path]:
+    values = ((config.get(group) or {}).get(name) for group, _, name in (key.partition(".") for key in PATH_KEYS))
+    return [Path(str(value)).expanduser() for value in values if value]
+
+
+def with_absolute_paths(config: Mapping[str, Any]) -> dict[str, Any]:
+    """So that a run can be resumed or probed from any folder."""
+    changed = dict(config)
+    for group, _, name in (key.partition(".") for key in PATH_KEYS):
+        if path := config[group].get(name):
+            changed[group] = {**changed[group], name: str(Path(str(path)).expanduser().absolute())}
+    return changed
+
+
+def job_name(config: Mapping[str, Any]) -> str:
+    """A job's folder in a sweep. The same job gets the same name when the sweep is run again, or extended."""
+    content = json.dumps(
+        [shareable_settings(config), [str(path.resolve()) for path in input_paths(config)]], sort_keys=True, default=str
+    )
+    return f"{config['model']['name']}-fold{config['data']['fold']}-seed{config['seed']}-{hashlib.sha256(content.encode()).hexdigest()[:8]}"

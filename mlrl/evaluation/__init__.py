@@ -1,0 +1,1 @@
+"""Predictions to metrics, intervals, a threshold and a calibration."""

@@ -1,0 +1,78 @@
+"""Recalibration on validation, and measures of calibration."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy.special import expit, logit
+
+from mlrl.arrays import Array
+
+SAMPLES_PER_BIN, MOST_BINS = 50, 10
+FLATTEST_SLOPE = 0.05
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """Platt scaling. Its slope is always positive, so it cannot change the order of the scores."""
+
+    slope: float = 1.0
+    intercept: float = 0.0
+
+    @classmethod
+    def fit(cls, label: Array, logits: Array) -> Self:
+        # Platt's softened targets keep the slope finite when validation is perfectly separated.
+        target = np.where(label, (label.sum() + 1) / (label.sum() + 2), 1 / ((~label).sum() + 2))
+        slope = max(_slope(target, logits), FLATTEST_SLOPE)
+        return cls(slope, _intercept(target, slope * logits))
+
+    def __call__(self, logits: Array) -> Array:
+        return expit(self.slope * logits.astype(np.float64) + self.intercept)
+
+
+def calibration_measures(label: Array, probability: Array) -> dict[str, float]:
+    """The intercept is calibration in the large: the shift that fits best with the slope held at one."""
+    logits = logit(probability.clip(1e-12, 1 - 1e-12))
+    expected, observed, sizes = calibration_bins(label, probability)
+    return {
+        "slope": _slope(label, logits),
+        "intercept": _intercept(label, logits),
+        "observed_over_expected": float(label.sum() / expit(logits).sum()),
+        "error": float(np.average(np.abs(observed - expected), weights=sizes)),
+    }
+
+
+def calibration_bins(label: Array, probability: Array) -> tuple[Array, Array, Array]:
+    """Mean risk, observed rate and size of bins of about equal size. Equal scores share a bin."""
+    count = int(np.clip(len(label) // SAMPLES_PER_BIN, 1, MOST_BINS))
+    rank = np.searchsorted(np.sort(probability), probability, "right") - 1
+    _, member, sizes = np.unique(rank * count // len(label), return_inverse=True, return_counts=True)
+    return np.bincount(member, probability) / sizes, np.bincount(member, label) / sizes, sizes
+
+
+def _slope(target: Array, logits: Array) -> float:
+    return float(_logistic_fit(target, np.stack([logits - logits.mean(), np.ones(len(logits))], 1), 0.0)[0])
+
+
+def _intercept(target: Array, logits: Array) -> float:
+    return float(_logistic_fit(target, np.ones((len(logits), 1)), logits - logits.mean())[0] - logits.mean())
+
+
+def _logistic_fit(target: Array, design: Array, offset: Array | float) -> Array:
+    """Newton's method, halving any step that does not lower the loss."""
+
+    def loss(weights: Array) -> float:
+        linear = design @ weights + offset
+        return float((np.logaddexp(0, linear) - target * linear).sum())
+
+    weights = np.zeros(design.shape[1])
+    for _ in range(50):
+        fitted, before = expit(design @ weights + offset), loss(weights)
+        curvature = (design.T * (fitted * (1 - fitted))) @ design + 1e-9 * np.eye(len(weights))
+        step = np.linalg.solve(curvature, design.T @ (target - fitted))
+        while np.abs(step).max() > 1e-9 and loss(weights + step) > before:
+            step /= 2
+        weights += step
+        if np.abs(step).max() <= 1e-8:
+            break
+    return weights

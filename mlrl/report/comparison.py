@@ -1,0 +1,186 @@
+"""Runs to rows: which may be averaged, which may be paired, and their differences."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from mlrl.errors import MlrlError
+from mlrl.evaluation.intervals import Estimate, JointAuroc, Scores
+from mlrl.report.runs import Run
+
+METRICS = {
+    "auroc": "AUROC",
+    "auprc": "AUPRC",
+    "accuracy": "Accuracy",
+    "recall": "Recall",
+    "precision": "Precision",
+    "specificity": "Specificity",
+    "f1": "F1",
+    "brier": "Brier",
+}
+MODEL_OWN = ("model.", "optimizer.")
+Item = TypeVar("Item")
+
+
+@dataclass
+class Row:
+    """Runs that differ only in seed and fold."""
+
+    runs: list[Run]
+    label: str = ""
+    auroc: Estimate | None = None
+    difference: Estimate | None = None
+    reference: "Row | None" = field(default=None, repr=False)
+
+    @property
+    def first(self) -> dict[str, Any]:
+        return self.runs[0].result
+
+    @property
+    def split(self) -> str:
+        return "test" if self.first["test"] else "val"
+
+    @property
+    def smoke_test(self) -> bool:
+        return any(run.result["smoke_test"] for run in self.runs)
+
+    def values(self, metric: str) -> list[float]:
+        return [run.result[self.split][metric] for run in self.runs]
+
+    def mean(self, metric: str) -> float:
+        """Over seeds within each fold, then over folds."""
+        folds = grouped(self.runs, lambda run: run.result["split_fingerprint"])
+        return float(np.mean([np.mean([run.result[self.split][metric] for run in runs]) for runs in folds]))
+
+    def spread(self, metric: str) -> float | None:
+        return float(np.std(self.values(metric), ddof=1)) if len(self.runs) > 1 else None
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The rows that share their samples, and that were all tested or all only validated."""
+
+    rows: list[Row]
+    cohort: dict[str, Any]
+
+    @property
+    def title(self) -> str:
+        first = self.rows[0].first
+        return f"{first['task']} on {first['data']}" + (" (external validation)" if first.get("external") else "")
+
+    @property
+    def cautions(self) -> list[str]:
+        runs = [run.result for row in self.rows for run in row.runs]
+        return cautions(runs)
+
+
+def cautions(results: Sequence[dict[str, Any]]) -> list[str]:
+    unconverged = sorted({result["model"] for result in results if not result["converged"]})
+    notes = {
+        "Synthetic data: these figures say nothing about real patients.": any(
+            result["synthetic"] for result in results
+        ),
+        "Smoke test: fewer than ten validation or test patients of one outcome, so no interval, recalibration or "
+        "ranking.": any(result["smoke_test"] for result in results),
+        "Validation figures: the test patients were not read.": not results[0]["test"],
+        f"Not converged, as the best epoch was the last: {', '.join(unconverged)}.": unconverged,
+    }
+    return [note for note, applies in notes.items() if applies]
+
+
+def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return list(groups.values())
+
+
+def compare(runs: list[Run], reference: str | None = None) -> list[Comparison]:
+    models = sorted({run.result["model"] for run in runs})
+    if reference and reference not in models:
+        raise MlrlError(f"reference={reference} is not among the finished runs' models: {', '.join(models)}.")
+    comparisons = []
+    for alike in grouped(
+        runs, lambda run: (run.result["fingerprint"], not run.result["test"], run.result.get("external"))
+    ):
+        rows = [Row(_each_once(repeats)) for repeats in grouped(alike, _experiment)]
+        _label(rows)
+        rows.sort(key=lambda row: row.label)
+        if rows[0].split == "test":
+            _estimate([row for row in rows if not row.smoke_test], reference)
+        if not any(row.smoke_test for row in rows):
+            rows.sort(key=lambda row: -row.mean("auroc"))
+        comparisons.append(Comparison(rows, alike[0].cohort()))
+    return comparisons
+
+
+def _experiment(run: Run) -> Hashable:
+    result = run.result
+    # Two split files look alike among the settings, so the patients that they test tell them apart.
+    tested = result["tested_fingerprint"] if "data.splits" in result["settings"] else None
+    return json.dumps(result["settings"], sort_keys=True), result["inputs_fingerprint"], tested
+
+
+def _each_once(runs: list[Run]) -> list[Run]:
+    """A copy or a rerun is no further evidence."""
+    return [copies[0] for copies in grouped(runs, lambda run: (run.result["split_fingerprint"], run.result["seed"]))]
+
+
+def _label(rows: list[Row]) -> None:
+    """A row is named by its model and by the settings in which it differs from comparable rows."""
+    for row in rows:
+        settings, model = row.first["settings"], row.first["model"]
+        differing = [
+            f"{key}={json.dumps(settings.get(key), separators=(',', ':'))}".replace('"', "")
+            for key in sorted({key for other in rows for key in other.first["settings"]})
+            if any(
+                other.first["settings"].get(key) != settings.get(key)
+                for other in rows
+                if other.first["model"] == model or not key.startswith(MODEL_OWN)
+            )
+        ]
+        row.label = " ".join([model, *differing])
+    for namesakes in grouped(rows, lambda row: row.label):
+        for number, row in enumerate(namesakes if len(namesakes) > 1 else [], 1):
+            row.label += f" (data {number})"
+
+
+def _estimate(rows: list[Row], reference: str | None) -> None:
+    runs = [run for row in rows for run in row.runs]
+    if len(runs) == 1:
+        rows[0].auroc = Estimate(rows[0].mean("auroc"), *rows[0].first["test_ci"]["auroc"])
+    if len(runs) <= 1:
+        return
+    predictions = [run.test_predictions() for run in runs]
+    patients = pd.Index(pd.concat([table["patient_id"] for table in predictions]).unique()).sort_values()
+    joint = JointAuroc(
+        [
+            Scores(patients.get_indexer(t["patient_id"]), t["label"].to_numpy(bool), t["probability"].to_numpy())
+            for t in predictions
+        ]
+    )
+    position = {run.folder: index for index, run in enumerate(runs)}
+
+    def folds(row: Row) -> dict[str, list[int]]:
+        seeds = grouped(row.runs, lambda run: run.result["split_fingerprint"])
+        return {runs[0].result["split_fingerprint"]: [position[run.folder] for run in runs] for runs in seeds}
+
+    models = sorted({row.first["model"] for row in rows})
+    name = next(choice for choice in (reference, "lr", models[0]) if choice in models)
+    references = [row for row in rows if row.first["model"] == name]
+    for row in rows:
+        own, mean = folds(row), joint.mean(folds(row))
+        single = row.first["test_ci"]["auroc"] if len(row.runs) == 1 else (max(mean.low, 0), min(mean.high, 1))
+        row.auroc = Estimate(mean.value, *single)
+        # Another model meets the reference that read the same inputs; the reference's variants meet its first row.
+        rivals = [other for other in references if folds(other).keys() & own.keys()]
+        if row.first["model"] != name:
+            rivals.sort(key=lambda other: other.first["inputs_fingerprint"] != row.first["inputs_fingerprint"])
+        if rivals and rivals[0] is not row:
+            row.reference, theirs = rivals[0], folds(rivals[0])
+            row.difference = joint.mean({fold: own[fold] for fold in own if fold in theirs}, theirs)

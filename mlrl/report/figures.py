@@ -1,0 +1,158 @@
+"""The figures. Each is saved as a PDF for a paper and shown as an SVG in a page."""
+
+import base64
+import io
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from mlrl.arrays import Array
+from mlrl.files import replacing
+from mlrl.report.comparison import METRICS, Row
+from mlrl.report.tables import CLASSIFIERS
+
+STYLE: Any = {
+    "font.size": 9,
+    "text.parse_math": False,
+    "pdf.fonttype": 42,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "mlrl",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "legend.fontsize": 8,
+}
+COLOURS = [
+    "#0072B2",
+    "#D55E00",
+    "#009E73",
+    "#CC79A7",
+    "#E69F00",
+    "#56B4E9",
+    "#000000",
+    "#7F3C8D",
+    "#8C6D31",
+    "#999999",
+    "#B5BD00",
+]
+MOST_LINES = len(COLOURS)
+GUIDE: Any = {"color": "#888888", "linewidth": 0.8, "linestyle": ":"}
+
+
+def publish(figure: Figure, path: Path | None, private: bool = False) -> str:
+    """Save the figure, and return it as a data URL."""
+    if path:
+        with replacing(path, private=private) as draft:
+            figure.savefig(
+                draft,
+                format=path.suffix[1:],
+                dpi=200,
+                metadata={"CreationDate": None} if path.suffix == ".pdf" else None,
+            )
+    svg = io.BytesIO()
+    figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
+
+
+def styled() -> Any:
+    return mpl.rc_context(STYLE)
+
+
+def training_figure(rows: Sequence[Row], measure: str, label: str) -> Figure | None:
+    """A line for each run, as runs stop at different epochs."""
+    figure, axes = _plot("Epoch", label)
+    for row, colour in zip(rows, COLOURS, strict=False):
+        for number, curves in enumerate(curves for run in row.runs if (curves := run.curves()) is not None):
+            style = (
+                {"alpha": 0.3, "linewidth": 0.7}
+                if number
+                else {"label": _short(row.label), "marker": ".", "markersize": 3}
+            )
+            axes.plot(curves["epoch"], curves[measure], color=colour, **style)
+    if not axes.lines:
+        return None
+    axes.xaxis.get_major_locator().set_params(integer=True)
+    axes.legend()
+    return figure
+
+
+def curve_figure(rows: Sequence[Row], name: str) -> Figure | None:
+    """Each row's curve, averaged over its runs."""
+    if name not in rows[0].first.get("test_curves", {}):
+        return None
+    x_name, y_name = rows[0].first["test_curves"][name]
+    figure, axes = _plot(*(axis.replace("_", " ").capitalize() for axis in (x_name, y_name)))
+    for row, colour in zip(rows, COLOURS, strict=False):
+        curves = [run.result["test_curves"][name] for run in row.runs]
+        x, y = (
+            np.mean([c[axis] for c in curves if len(c[axis]) == len(curves[0][axis])], 0) for axis in (x_name, y_name)
+        )
+        axes.plot(
+            x, y, color=colour, label=_short(row.label), linewidth=1.3, marker="." if name == "calibration" else ""
+        )
+    prevalence = rows[0].first["test_prevalence"]
+    if name == "precision_recall":
+        axes.axhline(prevalence, **GUIDE)
+        axes.set_ylim(bottom=0)
+    elif name == "net_benefit":
+        axes.plot(x, prevalence - (1 - prevalence) * x / (1 - x), **GUIDE | {"linestyle": "--"}, label="treat everyone")
+        axes.axhline(0, **GUIDE, label="treat no one")
+        axes.set_ylim(-0.2 * prevalence, 1.1 * prevalence)
+    else:
+        axes.axline((0, 0), slope=1, **GUIDE)
+    axes.legend()
+    return figure
+
+
+def probe_figure(probes: pd.DataFrame, metric: str) -> Figure:
+    figure, axes = _plot("Classifier", METRICS[metric])
+    classifiers = [name for name in CLASSIFIERS if name in set(probes["classifier"])]
+    representations = list(probes.groupby("representation"))[:MOST_LINES]
+    for index, (name, scores) in enumerate(representations):
+        values = scores.groupby("classifier")[metric].agg(["mean", "std"]).reindex(classifiers)
+        x = np.arange(len(classifiers)) + 0.7 * ((index + 0.5) / len(representations) - 0.5)
+        axes.errorbar(
+            x,
+            values["mean"],
+            values["std"].fillna(0),
+            fmt="o",
+            markersize=3,
+            linewidth=0.8,
+            color=COLOURS[index],
+            label=_short(str(name)),
+        )
+    axes.set_xticks(range(len(classifiers)), [CLASSIFIERS[name] for name in classifiers])
+    figure.subplots_adjust(top=0.84)
+    axes.legend(ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1), columnspacing=0.8, handletextpad=0.2)
+    return figure
+
+
+def code_map(points: Array, chapters: Sequence[str], labels: Sequence[str]) -> Figure:
+    """The first points, which are the commonest codes, get `labels`."""
+    figure = Figure(figsize=(9, 6), layout="constrained")
+    axes = figure.subplots()
+    palette = mpl.colormaps["tab20"]
+    for index, chapter in enumerate(sorted(set(chapters))):
+        axes.scatter(
+            *points[np.array(chapters) == chapter].T, s=14, color=palette(index % 20), label=chapter, linewidths=0
+        )
+    for point, label in zip(points, labels, strict=False):
+        axes.annotate(label, point, fontsize=6, xytext=(2, 2), textcoords="offset points")
+    axes.set_axis_off()
+    figure.legend(loc="outside right center")
+    return figure
+
+
+def _plot(x_label: str, y_label: str) -> tuple[Figure, Any]:
+    figure = Figure(figsize=(4.2, 3.3))
+    figure.subplots_adjust(left=0.16, right=0.97, bottom=0.14, top=0.96)
+    return figure, figure.subplots(subplot_kw={"xlabel": x_label, "ylabel": y_label})
+
+
+def _short(label: str) -> str:
+    return label if len(label) <= 44 else f"{label[:20]}…{label[-23:]}"

@@ -1,0 +1,1 @@
+"""Fitting, tracking and the saved model."""

@@ -1,0 +1,33 @@
+"""Checkpoints that appear whole, and that are checked before they are trusted."""
+
+import io
+import pickle
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import torch
+from pytorch_lightning.plugins.io import CheckpointIO
+
+from mlrl.errors import MlrlError
+from mlrl.files import replacing
+
+
+class SafeCheckpoints(CheckpointIO):
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        buffer = io.BytesIO()  # torch.save to a file reports a full disk as an obscure RuntimeError
+        torch.save(checkpoint, buffer)
+        with replacing(Path(path), private=True) as draft:
+            draft.write_bytes(buffer.getbuffer())
+
+    def load_checkpoint(self, path: Any, map_location: Any = None, weights_only: bool | None = None) -> dict[str, Any]:
+        try:
+            with zipfile.ZipFile(path) as archive:  # torch.load ignores the checksums
+                if archive.testzip():
+                    raise zipfile.BadZipFile
+            return torch.load(path, map_location="cpu", weights_only=True)
+        except (OSError, zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError):
+            raise MlrlError(f"{path} is missing or damaged. Remove its folder to train from the start.") from None
+
+    def remove_checkpoint(self, path: Any) -> None:
+        Path(path).unlink(missing_ok=True)

@@ -1,0 +1,97 @@
+"""Running a model's stages through Lightning's Trainer, from the start or from the last finished epoch."""
+
+import logging
+import os
+import warnings
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from pytorch_lightning import Trainer
+from pytorch_lightning.plugins.environments import LightningEnvironment, SLURMEnvironment, TorchElasticEnvironment
+from pytorch_lightning.utilities.exceptions import MisconfigurationException, SIGTERMException
+from pytorch_lightning.utilities.rank_zero import rank_zero_only
+
+from mlrl.data.datamodule import CohortData
+from mlrl.errors import MlrlError
+from mlrl.models.base import Descent, ExactFit, Model, Optimizer
+from mlrl.training.checkpoints import SafeCheckpoints
+from mlrl.training.progress import Epoch, Progress, StageCallback, best_checkpoint, last_checkpoint, write_curves
+
+for _name in ("pytorch_lightning", "lightning_fabric"):
+    logging.getLogger(_name).setLevel(logging.ERROR)
+    warnings.filterwarnings("ignore", module=_name)
+
+
+def is_first_process() -> bool:
+    return rank_zero_only.rank == 0  # type: ignore[attr-defined]
+
+
+def fit(
+    model: Model,
+    data: CohortData,
+    optimizer: Optimizer,
+    trainer_settings: Mapping[str, Any],
+    folder: Path,
+    report: Callable[[list[Epoch]], None] | None = None,
+) -> Progress:
+    """Leaves the model at its best epoch, ready to score."""
+    checkpoints, last, progress = SafeCheckpoints(), last_checkpoint(folder), Progress()
+    resumed_stage = -1
+    if last.exists():
+        saved = checkpoints.load_checkpoint(last)
+        model.load_state_dict(saved["state_dict"])
+        progress = Progress(**saved["progress"])
+        resumed_stage = progress.stage
+    for index, stage in enumerate(model.stages()):
+        if index < resumed_stage or (index == resumed_stage and progress.stage_finished):
+            continue
+        if isinstance(stage, ExactFit):
+            model.eval()
+            stage.fit(data)
+            continue
+        progress.stage, data.reads = index, stage.reads
+        model.begin(stage, optimizer)
+        trainer = make_trainer(
+            trainer_settings, stage, [StageCallback(stage, progress, folder, data.seed, optimizer.patience, report)]
+        )
+        try:
+            trainer.fit(model, data, ckpt_path=last if index == resumed_stage else None)
+        except SIGTERMException:  # which would exit with status 0
+            raise SystemExit(143) from None
+        except torch.multiprocessing.ProcessRaisedException as error:
+            if "MlrlError: " not in error.msg:
+                raise
+            raise MlrlError(error.msg.rpartition("MlrlError: ")[2].strip()) from None
+        if trainer.world_size > 1 and is_first_process():  # spawned processes changed only their own copy
+            progress = Progress(**checkpoints.load_checkpoint(last)["progress"])
+    if progress.epochs and is_first_process():
+        model.load_state_dict(checkpoints.load_checkpoint(best_checkpoint(folder))["state_dict"])
+        write_curves(folder, progress)
+    model.eval()
+    return progress
+
+
+def make_trainer(settings: Mapping[str, Any], stage: Descent | None, callbacks: list[Any]) -> Trainer:
+    arguments = dict(settings)
+    if not isinstance(arguments.get("max_epochs"), int) or arguments["max_epochs"] < 1:
+        raise MlrlError(f"trainer.max_epochs={arguments.get('max_epochs')} must be a whole number, 1 or more.")
+    if stage and stage.epochs:
+        arguments |= {"max_epochs": stage.epochs, "limit_val_batches": 0}
+    launched = TorchElasticEnvironment.detect() or (SLURMEnvironment.detect() and int(os.environ["SLURM_NTASKS"]) > 1)
+    if arguments.get("strategy") == "ddp" and not launched:  # plain ddp would run the whole command in each process
+        arguments["strategy"] = "ddp_spawn"
+    try:
+        return Trainer(
+            **arguments,
+            callbacks=callbacks,
+            plugins=[SafeCheckpoints()] if launched else [SafeCheckpoints(), LightningEnvironment()],
+            logger=False,
+            enable_progress_bar=False,
+            enable_model_summary=False,
+            num_sanity_val_steps=0,
+            use_distributed_sampler=False,
+        )
+    except (MisconfigurationException, TypeError, ValueError) as error:
+        raise MlrlError(f"Lightning refuses the trainer settings: {error}") from None

@@ -1,0 +1,96 @@
+"""The `model/` folder: all that scoring needs, as JSON and safetensors."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import safetensors.torch
+import torch
+
+from mlrl.arrays import Array
+from mlrl.cohort.tasks import Task
+from mlrl.cohort.vocabulary import Vocabulary
+from mlrl.data.histories import Histories
+from mlrl.errors import MlrlError, Settings
+from mlrl.evaluation.calibration import Calibration
+from mlrl.files import read_json, replacing, write_json
+from mlrl.models import build_model
+from mlrl.models.base import Model, check_finite
+from mlrl.sources.settings import CodeLevel, Feature
+
+FORMAT = 1
+CARD, WEIGHTS = "model.json", "weights.safetensors"
+
+
+class ModelCard(Settings):
+    model: dict[str, Any]
+    task: Task
+    code_level: CodeLevel
+    features: list[Feature]
+    max_visits: int
+    synthetic: bool
+    threshold: float
+    calibration: Calibration
+    tokens: list[str]
+    bins: dict[str, list[float]]
+    usual_fields: list[str]  # those that nearly every training visit had, such as age
+    names: dict[str, str]
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    card: ModelCard
+    vocabulary: Vocabulary
+    module: Model
+
+    def probabilities(self, histories: Histories) -> Array:
+        return self.card.calibration(logits_of(self.module, histories))
+
+    def save(self, folder: Path) -> None:
+        weights = safetensors.torch.save({name: value.contiguous() for name, value in self.module.state_dict().items()})
+        card = self.card.model_dump(mode="json")
+        with replacing(folder / WEIGHTS, private=False) as draft:
+            draft.write_bytes(weights)
+        write_json(folder / CARD, {"format": FORMAT, "sha256": _checksum(card, weights), **card})
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        """`path` is a run folder or its model/ folder."""
+        folder = path / "model" if (path / "model").is_dir() else path
+        if not (folder / CARD).exists():
+            raise MlrlError(
+                f"{path} holds no saved model ({CARD}). Give a finished run's folder, or its model/ folder."
+            )
+        damaged = MlrlError(f"The model in {folder} is damaged or incomplete. Copy the whole folder again.")
+        card = read_json(folder / CARD)
+        if not isinstance(card, dict) or not isinstance(card.get("format"), int):
+            raise damaged
+        if (version := card.pop("format")) > FORMAT:
+            raise MlrlError(
+                f"The model in {folder} has format {version}; this mlrl reads up to {FORMAT}. Upgrade mlrl."
+            )
+        try:
+            weights = (folder / WEIGHTS).read_bytes()
+        except OSError:
+            raise damaged from None
+        if card.pop("sha256", None) != _checksum(card, weights):
+            raise damaged
+        parsed = ModelCard.parse(card, CARD)
+        vocabulary = Vocabulary(parsed.tokens, parsed.bins)
+        module = build_model(parsed.model, vocabulary)
+        module.load_state_dict(safetensors.torch.load(weights))
+        return cls(parsed, vocabulary, module.requires_grad_(False).eval())
+
+
+@torch.inference_mode()
+def logits_of(model: Model, histories: Histories) -> Array:
+    logits = torch.cat([torch.empty(0), *(model(batch).logit for batch in histories.batches())])
+    check_finite(logits, "A score")
+    return logits.numpy().astype(np.float64)
+
+
+def _checksum(card: dict[str, Any], weights: bytes) -> str:
+    return hashlib.sha256(json.dumps(card, sort_keys=True).encode() + weights).hexdigest()
