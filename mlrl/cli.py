@@ -1,18 +1,24 @@
 """The `mlrl` command. Nothing heavy is imported until Hydra has composed the config."""
 
 import importlib
+import os
+import re
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, ClassVar
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
+from hydra.errors import HydraException, OverrideParseException
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
 
 from mlrl import __version__
 from mlrl.config import CONF, job_name
-from mlrl.runtime import tune_process
+from mlrl.errors import MlrlError, import_extra
 
 COMMANDS = {
     "train": "train a model, test its best epoch and write a run folder; -m runs a sweep",
@@ -24,6 +30,11 @@ COMMANDS = {
     "embed": "export patient, visit and code vectors",
     "explain": "show which codes and visits moved a risk",
     "evaluate": "validate a trained model on other data",
+}
+PLUGINS = {
+    "hydra/launcher=joblib": ("hydra_joblib_launcher", "joblib"),
+    "hydra/launcher=submitit": ("hydra_submitit_launcher", "submitit"),
+    "experiment=search_": ("hydra_optuna_sweeper", "optuna"),
 }
 USAGE = "\n".join(
     [
@@ -37,7 +48,6 @@ USAGE = "\n".join(
 
 OmegaConf.register_new_resolver("job_name", lambda *, _root_: job_name(_root_), replace=True)
 OmegaConf.register_new_resolver("either", lambda first, second: str(first or second), replace=True)
-tune_process()
 
 
 class SweepStart(Callback):
@@ -57,28 +67,44 @@ def main(arguments: list[str] | None = None) -> None:
     if command not in COMMANDS:
         sys.exit(f"mlrl has no command {command!r}.\n\n{USAGE}")
     program, sys.argv = sys.argv, [sys.argv[0], *overrides]
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises its errors instead of printing them
+    SweepStart.started.clear()
     try:
-        hydra.main(str(CONF), command, "1.3")(_run)()
-    except KeyboardInterrupt:
-        sys.exit(130)
+        with _without_traceback(command):
+            _check_plugins(overrides)
+            hydra.main(str(CONF), command, "1.3")(_run)()
+            for folder, reference in SweepStart.started:
+                importlib.import_module("mlrl.commands.sweep").summarise_sweep(folder, reference)
     finally:
         sys.argv = program
-    if SweepStart.started:
-        from mlrl.commands.sweep import summarise_sweep
-
-        _without_traceback(summarise_sweep, *SweepStart.started.pop())
 
 
 def _run(config: DictConfig) -> Any:
-    command = HydraConfig.get().job.config_name
-    return _without_traceback(importlib.import_module(f"mlrl.commands.{command}").main, config)
+    command = str(HydraConfig.get().job.config_name)
+    with _without_traceback(command):  # here too, or Hydra would print a line of its own first
+        return importlib.import_module(f"mlrl.commands.{command}").main(config)
 
 
-def _without_traceback(command: Any, *arguments: Any) -> Any:
-    from mlrl.errors import MlrlError
-
+@contextmanager
+def _without_traceback(command: str) -> Iterator[None]:
     try:
-        return command(*arguments)
-    except MlrlError as error:
-        print(f"Error: {error}", file=sys.stderr)
+        yield
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except (MlrlError, HydraException, OmegaConfBaseException, OSError) as error:
+        print(f"Error: {_explained(error, command)}", file=sys.stderr)
         sys.exit(1)
+
+
+def _check_plugins(overrides: list[str]) -> None:
+    for start, (plugin, extra) in PLUGINS.items():
+        if any(override.startswith(start) for override in overrides):
+            import_extra(f"hydra_plugins.{plugin}", extra)
+
+
+def _explained(error: Exception, command: str) -> str:
+    if unknown := re.match(r"Could not override '([^']+)'", str(error)):
+        return f"{unknown[1]} is no key of this command, data, task or model. `mlrl {command} --help` lists the keys."
+    if isinstance(error, OverrideParseException):
+        return f"Cannot read {error.override}. Quote a value that has special characters: \"key='a (b)'\"."
+    return str(error).partition("Config search path:")[0].strip()

@@ -10,14 +10,15 @@ _PACKAGE = Path(__file__).resolve().parent
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 PATH_KEYS = ("data.path", "data.splits", "data.icd_map", "task.path")
 # Repeats of one experiment differ in the first two, and the rest only say where and how it ran.
-NOT_SETTINGS = ("seed", "data.fold", "hydra", "logger", "resume", "reference", "data.path") + tuple(
-    f"trainer.{key}" for key in ("accelerator", "devices", "num_nodes", "strategy")
+NOT_SETTINGS = (
+    *("seed", "data.fold", "hydra", "logger", "resume", "reference", "data.path"),
+    *("trainer.accelerator", "trainer.devices", "trainer.num_nodes", "trainer.strategy"),
 )
 
 
 def shareable_settings(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """The settings that define an experiment, as dotted keys. Of a file it says only whether there is one."""
-    settings = {}
+    settings: dict[str, Any] = {}
     for name in config:
         if (key := f"{prefix}{name}") in NOT_SETTINGS:
             continue
@@ -45,7 +46,6 @@ def with_absolute_paths(config: Mapping[str, Any]) -> dict[str, Any]:
 
 def job_name(config: Mapping[str, Any]) -> str:
     """A job's folder in a sweep. The same job gets the same name when the sweep is run again, or extended."""
-    content = json.dumps(
-        [shareable_settings(config), [str(path.resolve()) for path in input_paths(config)]], sort_keys=True, default=str
-    )
-    return f"{config['model']['name']}-fold{config['data']['fold']}-seed{config['seed']}-{hashlib.sha256(content.encode()).hexdigest()[:8]}"
+    files = [str(path.resolve()) for path in input_paths(config)]
+    digest = hashlib.sha256(json.dumps([shareable_settings(config), files], sort_keys=True, default=str).encode())
+    return f"{config['model']['name']}-fold{config['data']['fold']}-seed{config['seed']}-{digest.hexdigest()[:8]}"

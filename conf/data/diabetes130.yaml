@@ -1,6 +1,8 @@
+# @package _global_
 defaults:
-  - /source@_here_
+  - /source@data
   - _self_
   - override /task: next_visit_mortality # it has no dates
 
-name: diabetes130
+data:
+  name: diabetes130

@@ -1,8 +1,8 @@
 """A cohort: records, a task's samples, the split of the patients and the vocabulary fitted on the training ones."""
 
-from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -90,7 +90,7 @@ class Cohort:
 
 def build_cohort(records: Records, task: Task, source: SourceSettings, settings: CohortSettings) -> Cohort:
     records = as_read_by(task, records)
-    facts = replace(records.facts, excluded=Counter(records.facts.excluded), noted=Counter(records.facts.noted))
+    facts = records.facts.copy()
     samples = make_samples(records, task, source, facts)
     split = split_patients(records, samples, settings, source.encoding, facts)
     visit_split = split[records.visits.patient]
@@ -126,11 +126,10 @@ def history_lengths(records: Records, last: Array, max_visits: int) -> Array:
     return np.minimum(rank_in_run(records.visits.patient)[last] + 1, max_visits)
 
 
-def identify(records: Records, visit_rows: Array) -> pd.DataFrame:
-    patient_ids = records.patients.id.take(records.visits.patient[visit_rows])
-    return pd.DataFrame(
-        {"patient_id": patient_ids.to_pandas(), "visit_id": records.visits.id.take(visit_rows).to_pandas()}
-    )
+def identify(records: Records, visit_rows: Array, **columns: Any) -> pd.DataFrame:
+    """A table of visits, with their patient's id, their own and further columns."""
+    ids = records.patients.id.take(records.visits.patient[visit_rows]), records.visits.id.take(visit_rows)
+    return pd.DataFrame({"patient_id": ids[0].to_pandas(), "visit_id": ids[1].to_pandas(), **columns})
 
 
 def _text_digest(text: pa.Array) -> str:

@@ -23,9 +23,9 @@ SPELLINGS = {TRAIN: "^train(ing)?$", VAL: "^(val|valid|validation|tuning|dev)$",
 class CohortSettings(Settings):
     """The `data` keys that apply once the source has been read."""
 
-    max_visits: int = Field(100, gt=0, le=2_000)
+    max_visits: int = Field(default=100, gt=0, le=2_000)
     max_vocabulary: PositiveInt = 20_000
-    fold: int = Field(0, ge=0, lt=FOLDS)
+    fold: int = Field(default=0, ge=0, lt=FOLDS)
     split_seed: NonNegativeInt = 0
     splits: UserPath | None = None
     test_after: date | None = None

@@ -20,7 +20,7 @@ FLAGGED_READMISSION_DAYS = 30
 
 class Task(Settings):
     name: Literal["mortality", "readmission", "next_visit_mortality", "labels", "mortality_paper"]
-    days: int | None = Field(None, gt=0, le=36_500)
+    days: int | None = Field(default=None, gt=0, le=36_500)
     min_age: NonNegativeInt = 18
     unplanned: bool = False
     path: UserPath | None = None
@@ -132,7 +132,7 @@ def _forecasts(records: Records, task: Task, tally: Facts) -> Array:
 
 
 def _within_data(records: Records, tally: Facts, keep: Array, label: Array, closes: Array, *covered: Array) -> Samples:
-    """Drop the forecasts whose window outlasts the data, whatever their label. `covered` are more dates that it holds."""
+    """Drop forecasts whose window outlasts the data, whatever their label. `covered` are more of its dates."""
     facts, visits = records.facts, records.visits
     latest = np.fmax.reduce(np.concatenate([visits.admitted, visits.discharged, *covered]))
     end = np.datetime64(facts.end) if facts.end else NO_TIME if facts.shifted_dates else day_of(latest)

@@ -32,7 +32,7 @@ class VisitTokens:
         for field, where in _numeric_fields(records, np.ones(len(records.visits), bool)).items():
             if field in bins:
                 rows[where] = len(names) + np.searchsorted(np.array(bins[field], np.float32), codes.number[where])
-                names += _bin_names(field, bins[field])
+                names += bin_names(field, bins[field])
         ordered = pa.array(sorted(set(names)), pa.string())
         ids, filled = Column.of(names, rows).positions_in(ordered), codes.token.filled
         return cls(ordered, *distinct_by_row(codes.visit[filled], ids[filled], len(records.visits)))
@@ -90,7 +90,7 @@ def _numeric_fields(records: Records, visits: Array) -> dict[str, Array]:
     return {codes.token.values[row].as_py(): numeric[field == row] for row in np.unique(field) if row != BLANK}
 
 
-def _bin_names(field: str, edges: list[float]) -> list[str]:
+def bin_names(field: str, edges: list[float]) -> list[str]:
     if not edges:
         return [f"{field}:any"]
     return [

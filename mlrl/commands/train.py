@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import torch
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig
@@ -24,7 +25,7 @@ from mlrl.sources import read_records
 from mlrl.sources.records import Records
 from mlrl.sources.settings import SourceSettings
 from mlrl.training.fit import is_first_process
-from mlrl.training.folder import OUTPUTS, RESULT_FILE, saved_config
+from mlrl.training.folder import OUTPUTS, RESULT_FILE, RUN_FILE, saved_config
 from mlrl.training.job import Job, run_job
 
 
@@ -33,11 +34,14 @@ def main(config: DictConfig) -> float:
     hydra, values = HydraConfig.get(), plain(config)
     folder = Path(hydra.runtime.output_dir)
     if hydra.mode == RunMode.MULTIRUN:
+        if "cpus_per_task" in hydra.launcher:  # joblib shares the threads out itself; submitit does not
+            torch.set_num_threads(hydra.launcher["cpus_per_task"] or 1)
         return _sweep_job(values, folder, Path(hydra.sweep.dir))
     try:
         result = train_and_report(values, folder, list(hydra.overrides.task), print)
     except (KeyboardInterrupt, SystemExit):
-        print(f"\nInterrupted. Go on with: mlrl train resume={folder}", file=sys.stderr)
+        if (folder / RUN_FILE).exists():
+            print(f"\nInterrupted. Go on with: mlrl train resume={folder}", file=sys.stderr)
         raise
     finally:
         with suppress(OSError):
@@ -76,8 +80,8 @@ def _train(
     job = Job.parse(values)
     check_not_inputs([folder / name for name in OUTPUTS], [path for path in input_paths(values) if path.is_file()])
     cohort = load_cohort(values, read)
-    cohort.check_trainable()
     say(cohort_text(describe(cohort), table1=False))
+    cohort.check_trainable()
     # A folder's name is the user's own text, so W&B gets only a digest of it.
     return run_job(job, cohort, shareable_settings(values), folder, f"sweep-{digest(str(group.resolve()))[:8]}")
 

@@ -6,7 +6,7 @@ V distinct visits, which several steps may share; K codes of those visits; U dis
 
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -135,7 +135,7 @@ class Batch:
 
     def to(self, device: torch.device, non_blocking: bool = True) -> Self:
         values = {field.name: getattr(self, field.name) for field in fields(self)}
-        moved = {
+        moved: dict[str, Any] = {
             name: value.to(device, non_blocking=non_blocking) if isinstance(value, Tensor) else value
             for name, value in values.items()
         }

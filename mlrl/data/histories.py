@@ -56,12 +56,8 @@ class Histories:
         return len(self.last)
 
     def __getitem__(self, rows: Array) -> Batch:
-        chosen, timelines = self.take(rows), self.timelines
-        visits = chosen.visits()
-        days_back = np.maximum(np.repeat(timelines.day[chosen.last], chosen.lengths) - timelines.day[visits], 0)
-        return Batch.gather(
-            timelines.tokens, timelines.offsets, visits, chosen.lengths, days_back, chosen.label, chosen.outcomes
-        )
+        chosen, store = self.take(rows), (self.timelines.tokens, self.timelines.offsets)
+        return Batch.gather(*store, chosen.visits(), chosen.lengths, chosen.days_back(), chosen.label, chosen.outcomes)
 
     def take(self, rows: Array) -> Self:
         label, outcomes = (None if values is None else values[rows] for values in (self.label, self.outcomes))
@@ -71,15 +67,22 @@ class Histories:
         """The visit of every step."""
         return ranges(self.last + 1 - self.lengths, self.lengths)
 
+    def days_back(self) -> Array:
+        day = self.timelines.day
+        return np.maximum(np.repeat(day[self.last], self.lengths) - day[self.visits()], 0)
+
     def scoring_rows(self) -> list[Array]:
-        """The samples in order, cut into batches whose memory is bounded whatever the histories' sizes."""
-        offsets = self.timelines.offsets
-        first = self.last + 1 - self.lengths
+        offsets, first = self.timelines.offsets, self.last + 1 - self.lengths
         # Visits that the sample before also reads are encoded once.
-        first_new = np.clip(np.append(0, self.last[:-1] + 1)[: len(first)], first, self.last)
-        work = offsets[self.last + 1] - offsets[first_new] + 4 * self.lengths
-        cuts = np.flatnonzero(np.diff(np.cumsum(work) // CODES_PER_SCORING_BATCH)) + 1
-        return np.split(np.arange(len(self)), cuts) if len(self) else []
+        after_previous = np.append(0, self.last + 1)[:-1]
+        first_new = np.where((first < after_previous) & (after_previous <= self.last), after_previous, first)
+        return bounded_batches(offsets[self.last + 1] - offsets[first_new], self.lengths)
 
     def batches(self) -> Iterator[Batch]:
         return (self[rows] for rows in self.scoring_rows())
+
+
+def bounded_batches(codes: Array, steps: Array) -> list[Array]:
+    """Samples in order, cut into batches whose memory is bounded whatever the histories' sizes."""
+    cuts = np.flatnonzero(np.diff(np.cumsum(codes + 4 * steps) // CODES_PER_SCORING_BATCH)) + 1
+    return np.split(np.arange(len(codes)), cuts) if len(codes) else []

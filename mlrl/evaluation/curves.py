@@ -6,6 +6,12 @@ from mlrl.arrays import Array
 from mlrl.evaluation.calibration import calibration_bins
 
 GRID = np.linspace(0, 1, 101)
+AXES = {
+    "roc": ("false_positive_rate", "true_positive_rate"),
+    "precision_recall": ("recall", "precision"),
+    "calibration": ("predicted_risk", "observed_rate"),
+    "net_benefit": ("risk_threshold", "net_benefit"),
+}
 Curve = dict[str, list[float]]
 
 
@@ -16,22 +22,16 @@ def curves(label: Array, probability: Array, net_benefit: bool) -> dict[str, Cur
     recall, false_alarms = hits / label.sum(), (ends + 1 - hits) / (~label).sum()
     expected, observed, _ = calibration_bins(label, probability)
     points = {
-        "roc": {
-            "false_positive_rate": GRID,
-            "true_positive_rate": np.interp(GRID, np.append(0, false_alarms), np.append(0, recall)),
-        },
-        "precision_recall": {
-            "recall": GRID[1:],
-            "precision": (hits / (ends + 1))[np.searchsorted(recall, GRID[1:] - 1e-12)],
-        },
-        "calibration": {"predicted_risk": expected, "observed_rate": observed},
+        "roc": (GRID, np.interp(GRID, np.append(0, false_alarms), np.append(0, recall))),
+        "precision_recall": (GRID[1:], (hits / (ends + 1))[np.searchsorted(recall, GRID[1:] - 1e-12)]),
+        "calibration": (expected, observed),
     }
     if net_benefit:
         risks = GRID[1:51]
         flagged = np.searchsorted(-probability[order], -risks, "right")
         true = np.append(0, np.cumsum(label[order]))[flagged]
-        points["net_benefit"] = {
-            "risk_threshold": risks,
-            "net_benefit": (true - (flagged - true) * risks / (1 - risks)) / len(label),
-        }
-    return {name: {axis: values.round(4).tolist() for axis, values in curve.items()} for name, curve in points.items()}
+        points["net_benefit"] = (risks, (true - (flagged - true) * risks / (1 - risks)) / len(label))
+    return {
+        name: {axis: values.round(4).tolist() for axis, values in zip(AXES[name], curve, strict=True)}
+        for name, curve in points.items()
+    }

@@ -99,28 +99,32 @@ class JointAuroc:
         parts = [
             [run.ranking(weights[run.patients])["auroc"] for run in runs] for weights in _resamples(patients, resamples)
         ]
-        self._draws = np.concatenate(parts, 1)
+        self._draws: Array = np.concatenate(parts, 1)
 
     def mean(self, folds: Mapping[str, list[int]], minus: Mapping[str, list[int]] | None = None) -> Estimate:
         """The mean over folds of the mean over each fold's runs (its seeds), less that of `minus` in the same folds.
 
-        Resampling a fold's k seeds has the exact variance s^2 / k, which is added to the patients'. With so few
-        seeds that variance is itself uncertain, so the quantile is Student's with Satterthwaite's degrees of freedom.
+        Resampling a fold's k seeds has the exact variance s^2 / k. What the patients' resamples already show of the
+        seeds' disagreement is taken off, and the rest is added to theirs. With so few seeds s^2 is itself uncertain,
+        so the quantile is Student's, with Satterthwaite's degrees of freedom.
         """
-        weights, variances = np.zeros(len(self._runs)), []
+        weights, between_seeds, counted_twice, uncertainty = np.zeros(len(self._runs)), 0.0, 0.0, 0.0
         for fold in folds:
             for sign, runs in [(1, folds[fold])] + ([(-1, minus[fold])] if minus else []):
                 weights[runs] += sign / (len(runs) * len(folds))
                 if len(runs) > 1:
-                    variances.append((self._observed[runs].var(ddof=1) / len(runs) / len(folds) ** 2, len(runs) - 1))
-        used = weights != 0
-        patients = sum(self._runs[runs[0]].rarer_patients for runs in folds.values())
-        variances.append((np.nanvar(weights[used] @ self._draws[used], ddof=1), patients - 1))
-        total, value = sum(variance for variance, _ in variances), float(weights @ self._observed)
+                    share, deviations = 1 / (len(runs) * len(folds) ** 2), self._draws[runs].T - self._observed[runs]
+                    variance = share * self._observed[runs].var(ddof=1)
+                    between_seeds += variance
+                    counted_twice += share * np.nanmean(deviations.var(1, ddof=1))
+                    uncertainty += variance**2 / (len(runs) - 1)
+        used, value = weights != 0, float(weights @ self._observed)
+        between_patients = np.nanvar(weights[used] @ self._draws[used], ddof=1)
+        uncertainty += between_patients**2 / (sum(self._runs[runs[0]].rarer_patients for runs in folds.values()) - 1)
+        total = between_patients + max(between_seeds - counted_twice, 0)
         if total < 1e-20:
             return Estimate(value, value, value)
-        freedom = total**2 / sum(variance**2 / degrees for variance, degrees in variances)
-        reach = float(stdtrit(freedom, 0.975) * np.sqrt(total))
+        reach = float(stdtrit((between_patients + between_seeds) ** 2 / uncertainty, 0.975) * np.sqrt(total))
         return Estimate(value, value - reach, value + reach)
 
 

@@ -45,7 +45,7 @@ class ExactFit:
 
 @dataclass(frozen=True)
 class Descent:
-    """A stage of gradient descent. With `epochs` it runs that long; without, validation stops it and picks its epoch."""
+    """Gradient descent. With `epochs` it runs that long; without, validation stops it and picks its epoch."""
 
     name: str
     loss: Callable[[Batch], Tensor]

@@ -108,7 +108,8 @@ class BiLSTM(nn.Module):
 
     def forward(self, projected: Tensor, batch: Batch) -> Tensor:
         """[V, 2 directions * (input, forget, output, cell) * hidden] to the states H [S, 2 * hidden]."""
-        states, cell = [], torch.empty(0)
+        states: list[Tensor] = []
+        cell = torch.empty(0)
         for gates in packed_inputs(projected, batch.step_visit[batch.packed], batch):
             running = gates.shape[1]
             if states:  # the first state is zero, and needs no product

@@ -25,7 +25,7 @@ def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
         and inputs.dtype == torch.float32
         and not torch.is_autocast_enabled("cpu")
     ):
-        return _OneDnnLinear.apply(inputs, weight, bias)
+        return _OneDnnLinear.apply(inputs.contiguous(), weight, bias)  # oneDNN crawls on rows with gaps
     return nn.functional.linear(inputs, weight, bias)
 
 
@@ -46,7 +46,7 @@ class _OneDnnLinear(torch.autograd.Function):
         return _product(inputs, weight, bias)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         inputs, weight = ctx.saved_tensors
         gradient, (for_inputs, for_weight, for_bias) = gradient.contiguous(), ctx.needs_input_grad
         weight_gradient = None
@@ -102,7 +102,7 @@ class _SetAttention(torch.autograd.Function):
         return joined
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         table, members = ctx.saved_tensors
         heads, total = ctx.heads, torch.zeros_like(table)
         with torch.autocast(table.device.type, enabled=False):

@@ -44,16 +44,12 @@ MOST_LINES = len(COLOURS)
 GUIDE: Any = {"color": "#888888", "linewidth": 0.8, "linestyle": ":"}
 
 
-def publish(figure: Figure, path: Path | None, private: bool = False) -> str:
-    """Save the figure, and return it as a data URL."""
-    if path:
-        with replacing(path, private=private) as draft:
-            figure.savefig(
-                draft,
-                format=path.suffix[1:],
-                dpi=200,
-                metadata={"CreationDate": None} if path.suffix == ".pdf" else None,
-            )
+def save(figure: Figure, path: Path) -> None:
+    with replacing(path, private=False) as draft:
+        figure.savefig(draft, format=path.suffix[1:], dpi=200)
+
+
+def data_url(figure: Figure) -> str:
     svg = io.BytesIO()
     figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
@@ -135,7 +131,7 @@ def probe_figure(probes: pd.DataFrame, metric: str) -> Figure:
 def code_map(points: Array, chapters: Sequence[str], labels: Sequence[str]) -> Figure:
     """The first points, which are the commonest codes, get `labels`."""
     figure = Figure(figsize=(9, 6), layout="constrained")
-    axes = figure.subplots()
+    axes: Any = figure.subplots()
     palette = mpl.colormaps["tab20"]
     for index, chapter in enumerate(sorted(set(chapters))):
         axes.scatter(

@@ -61,7 +61,8 @@ def _publish(section: Section, folder: Path, prefix: str) -> set[str]:
         written |= {f"{prefix}{name}.csv", f"{prefix}{name}.tex"}
     for name, (caption, figure) in section.figures.items():
         if figure:
-            section.images[caption] = figures.publish(figure, folder / f"{prefix}{name}.pdf")
+            figures.save(figure, folder / f"{prefix}{name}.pdf")
+            section.images[caption] = figures.data_url(figure)
             written.add(f"{prefix}{name}.pdf")
     return written
 
@@ -93,7 +94,7 @@ def _sections(comparison: Comparison, probes: pd.DataFrame | None) -> list[Secti
     sections = [
         Section(
             "Performance (the paper's Table 4)",
-            "Mean ± standard deviation over runs. The interval is the mean AUROC's, from resampling patients and seeds.",
+            "Mean ± standard deviation over runs. The interval is for AUROC, from resampling patients and seeds.",
             performance,
         ),
         Section(
@@ -151,7 +152,7 @@ def _sections(comparison: Comparison, probes: pd.DataFrame | None) -> list[Secti
         )
     if paper.follows_paper(comparison):
         beside = {"paper_table4": paper.beside_table4(comparison), "paper_table1": paper.beside_table1(comparison)}
-        note = "The paper's figures are as printed by Yang et al. (2021) for the full MIMIC-III. mlrl did not measure them."
+        note = "The paper's figures are as Yang et al. (2021) print them for the full MIMIC-III, and not mlrl's."
         sections.insert(
             2,
             Section(

@@ -1,4 +1,4 @@
-"""The figures that the MLRL paper prints for the full MIMIC-III. They are the paper's, and not results of this project."""
+"""The figures that the MLRL paper prints for the full MIMIC-III. They are not results of this project."""
 
 import pandas as pd
 

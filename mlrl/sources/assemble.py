@@ -170,5 +170,5 @@ def _check_visit_sizes(codes: Codes, visits: Visits) -> None:
     if sizes.max() > MAX_TOKENS_PER_VISIT:
         raise MlrlError(
             f"Visit {visits.id[sizes.argmax()].as_py()!r} holds {sizes.max():,} distinct tokens; the limit is "
-            f"{MAX_TOKENS_PER_VISIT:,}. Check the visit id column, or use fewer data.features or a coarser data.code_level."
+            f"{MAX_TOKENS_PER_VISIT:,}. Check the visit ids, or ask for less in data.features or data.code_level."
         )

@@ -13,7 +13,7 @@ from mlrl.errors import MlrlError
 from mlrl.sources import icd
 from mlrl.sources.assemble import assemble, died_during, make_visits, unique_ids
 from mlrl.sources.column import BLANK, Column
-from mlrl.sources.dates import NO_TIME, day_of, parse_dates, start_of_year
+from mlrl.sources.dates import DAY, NO_TIME, day_of, parse_dates, start_of_year
 from mlrl.sources.records import DESTINATION, Codes, Facts, Patients, Records
 from mlrl.sources.scan import Spellings, Table, find_table, need_table, scan
 from mlrl.sources.settings import SourceSettings
@@ -63,6 +63,10 @@ class _Omop:
             self._time(table, "visit_end"),
             died=destination.among([PATIENT_DIED]),
             inpatient=kind.among(self.settings.inpatient_concepts),
+        )
+        self.facts.note(
+            "visits of two days or more read as outpatient, their concept not being in data.inpatient_concepts",
+            ~self.visits.inpatient & (self.visits.discharged - self.visits.admitted >= 2 * DAY),
         )
         if not self.visits.died.any():
             self.visits = replace(self.visits, died=died_during(self.visits, patients.death))

@@ -77,6 +77,10 @@ class Facts:
     excluded: Counter[str] = field(default_factory=Counter)
     noted: Counter[str] = field(default_factory=Counter)
 
+    def copy(self) -> Self:
+        """With counts of its own."""
+        return replace(self, excluded=self.excluded.copy(), noted=self.noted.copy())
+
     def exclude(self, reason: str, rows: Array) -> None:
         if count := int(np.count_nonzero(rows)):
             self.excluded[reason] += count

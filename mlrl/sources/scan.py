@@ -60,7 +60,7 @@ def scan(
     paths = [source] if isinstance(source, Path) else source
     chunks: list[dict[str, pa.Array]] = []
     integers: set[str] = set()
-    with tqdm(desc=f"Reading {paths[0].name}", unit=" rows", unit_scale=True, delay=3, leave=False) as progress:
+    with tqdm(desc=f"Reading {paths[0].name}", unit=" rows", unit_scale=True, delay=5, leave=False) as progress:
         for path in paths:
             for batch in _batches(path, wanted, encoding):
                 progress.update(batch.num_rows)

@@ -50,7 +50,8 @@ def read(settings: Settings) -> Records:
     birth = _time(day - (age * 365.25).astype(np.int64))
     death = np.full(count, NO_TIME)
 
-    alive, rounds, visit_count = np.arange(count), [], 0
+    rounds: list[tuple[Array, ...]] = []
+    alive, visit_count = np.arange(count), 0
     while len(alive):
         stage = np.floor(progress[alive]).clip(-1, STAGES - 1).astype(np.int64)
         illness = _skewed(rng, ILLNESSES, len(alive))

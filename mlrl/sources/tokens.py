@@ -36,7 +36,7 @@ def mixed_codes(heading: str, visit: Array, values: Column) -> list[Codes]:
 
 
 def known_by_discharge(feature: str, visit: Array, time: Array, visits: Visits, facts: Facts) -> Array:
-    """Which events a forecast at their visit's discharge could know. A discharge with no clock time ends with its day."""
+    """Which events are known at their visit's discharge. A discharge with no clock time ends with its day."""
     end = np.where(
         visits.discharged == day_of(visits.discharged),
         visits.discharged + DAY - np.timedelta64(1, "s"),

@@ -75,7 +75,8 @@ class Tracker:
             final |= {f"best_val/{name}": value for name, value in result["val"].items()}
             for name, curve in result.get("test_curves", {}).items():
                 table = wandb.Table(columns=list(curve), data=list(map(list, zip(*curve.values(), strict=True))))
-                final[f"charts/{name}"] = wandb.plot.line(table, *curve, title=name.replace("_", " "))
+                x, y = curve
+                final[f"charts/{name}"] = wandb.plot.line(table, x, y, title=name.replace("_", " "))
             self.run.log(final)
 
     def finish(self, failed: bool) -> None:
@@ -106,7 +107,7 @@ def _goes_online(logger: Logger, public: bool) -> bool:
 def _start(logger: Logger, folder: Path, group: str, settings: Mapping[str, Any], mode: Any) -> Any:
     import wandb
 
-    waits = dict.fromkeys(["init_timeout", "finish_timeout", "login_timeout"], logger.timeout)
+    waits: dict[str, Any] = dict.fromkeys(["init_timeout", "finish_timeout", "login_timeout"], logger.timeout)
     run = wandb.init(
         project=logger.project,
         entity=logger.entity,

@@ -1,0 +1,72 @@
+"""Risks and vectors of new patients, as tables."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import torch
+
+from mlrl.arrays import Array
+from mlrl.cohort.cohort import identify
+from mlrl.errors import MlrlError
+from mlrl.sources.chapters import chapter_of
+from mlrl.training.inputs import At, Inputs
+from mlrl.training.saved import SavedModel
+
+
+def risks(model: SavedModel, inputs: Inputs, at: At) -> pd.DataFrame:
+    histories = inputs.histories(at)
+    return identify(
+        inputs.records,
+        histories.last,
+        probability=model.probabilities(histories),
+        unknown_codes=inputs.unknown_counts(histories),
+    )
+
+
+def history_vectors(model: SavedModel, inputs: Inputs) -> Iterator[dict[str, pa.Table]]:
+    """A batch at a time: `patients` at their latest visit and, where the model has them, the `visits` that it read."""
+    histories = inputs.histories("latest_visit")
+    for rows in histories.scoring_rows():
+        with torch.inference_mode():
+            output = model.module(histories[rows])
+        if output.patient is None:
+            raise MlrlError(
+                f"model={model.card.model['name']} learns no patient, visit or code vectors. Try model=mlrl."
+            )
+        found = {
+            "patients": (histories.last[rows], output.patient),
+            "visits": (histories.take(rows).visits(), output.visits),
+        }
+        yield {
+            name: _with_vectors(identify(inputs.records, visits), vectors.numpy())
+            for name, (visits, vectors) in found.items()
+            if vectors is not None
+        }
+
+
+def code_vectors(model: SavedModel) -> pa.Table | None:
+    """Commonest first, without the unknown entry."""
+    vectors, tokens = model.module.code_vectors(), model.vocabulary.tokens[1:]
+    if vectors is None:
+        return None
+    columns = {
+        "code": tokens,
+        "name": list(map(model.card.names.get, tokens)),
+        "chapter": list(map(chapter_of, tokens)),
+    }
+    return _with_vectors(pd.DataFrame(columns, dtype="string"), vectors.detach().numpy()[1:])
+
+
+def flatten_to_plane(vectors: Array) -> Array:
+    from sklearn.manifold import TSNE  # slow to import, and only the map needs it
+
+    return TSNE(
+        metric="cosine", perplexity=min(30, (len(vectors) - 1) / 3), max_iter=500, random_state=0
+    ).fit_transform(vectors)
+
+
+def _with_vectors(ids: pd.DataFrame, vectors: Array) -> pa.Table:
+    column = pa.FixedSizeListArray.from_arrays(np.ascontiguousarray(vectors, np.float32).ravel(), vectors.shape[1])
+    return pa.Table.from_pandas(ids, preserve_index=False).append_column("vector", column)

@@ -1,0 +1,81 @@
+"""`mlrl probe`"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+import torch
+from omegaconf import DictConfig
+
+from mlrl.analysis.probes import Classifier, probe, represent
+from mlrl.cohort.splits import TEST
+from mlrl.commands.common import LatestRecords, load_cohort, plain
+from mlrl.data.datamodule import CohortData
+from mlrl.errors import MlrlError, Settings
+from mlrl.evaluation.metrics import metrics
+from mlrl.evaluation.threshold import choose_threshold
+from mlrl.files import write_table
+from mlrl.models.base import Model
+from mlrl.report.comparison import compare
+from mlrl.report.console import table_text
+from mlrl.report.page import write_report
+from mlrl.report.runs import Run, find_runs
+from mlrl.report.tables import probe_table
+from mlrl.sources.settings import UserPath
+from mlrl.training.folder import saved_config
+from mlrl.training.saved import SavedModel
+
+
+class Arguments(Settings):
+    runs: UserPath
+    classifiers: list[Classifier]
+
+
+def main(config: DictConfig) -> None:
+    arguments = Arguments.parse(plain(config))
+    tested = [run for run in find_runs(arguments.runs) if run.result["test"] and not run.result.get("external")]
+    if not tested or not arguments.classifiers:
+        raise MlrlError(f"Probing needs a classifier and a tested run, and {arguments.runs} gives no such pair.")
+    labelled = [(row.label, run) for comparison in compare(tested) for row in comparison.rows for run in row.runs]
+    read, raw_done = LatestRecords(), set()
+    rows: list[dict[str, Any]] = []
+    several_inputs = len({(run.result["fingerprint"], run.result["inputs_fingerprint"]) for run in tested}) > len(
+        {run.result["fingerprint"] for run in tested}
+    )
+    for label, run in sorted(labelled, key=lambda pair: pair[1].result["inputs_fingerprint"]):
+        saved = saved_config(run.folder)
+        cohort = load_cohort(saved, read)
+        if any(run.result[key] != value for key, value in cohort.fingerprints().items()):
+            raise MlrlError(f"The data has changed since {run.folder} was trained. Restore it to probe this run.")
+        data, model = CohortData(cohort, 1, 0), SavedModel.load(run.folder).module
+        raw = tuple(run.result[key] for key in ("fingerprint", "inputs_fingerprint", "split_fingerprint", "seed"))
+        if raw not in raw_done:
+            raw_done.add(raw)
+            name = " ".join(["raw", *label.split()[1:]]) if several_inputs else "raw"
+            rows += _probe_all(name, None, run, data, saved["threshold"], arguments.classifiers)
+        with torch.no_grad():
+            has_vectors = model(next(data.val.batches())).patient is not None
+        if has_vectors:
+            rows += _probe_all(label, model, run, data, saved["threshold"], arguments.classifiers)
+    probes = pd.DataFrame(rows)
+    write_table(arguments.runs / "probes.csv", probes, private=False)
+    for _, alike in probes.groupby("fingerprint"):
+        print(f"\n{table_text(probe_table(alike))}")
+    print(f"Report: {write_report(arguments.runs).path}")
+
+
+def _probe_all(
+    name: str, model: Model | None, run: Run, data: CohortData, rule: str, classifiers: list[Classifier]
+) -> Iterator[dict[str, Any]]:
+    result, size = run.result, len(data.cohort.vocabulary.tokens)
+    print(f"Probing {name}, fold {result['fold']}, seed {result['seed']}", flush=True)
+    _, val, test = splits = represent(model, [data.train, data.val, data.samples(TEST)], size)
+    for classifier in classifiers:
+        if classifier != "lstm" or test.sequences:
+            val_probability, probability = probe(classifier, splits, size, result["seed"])
+            yield {
+                "representation": name,
+                "classifier": classifier,
+                **{key: result[key] for key in ("fold", "seed", "fingerprint")},
+                **metrics(test.label, probability, choose_threshold(rule, val.label, val_probability)),
+            }
