@@ -5,4 +5,4 @@ model:
   dropout: 0.5
 optimizer:
   learning_rate: 0.001
-  weight_decay: 0.0
+  weight_decay: 30.0

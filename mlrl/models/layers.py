@@ -98,19 +98,22 @@ class CodeAttention(nn.Module):
 class BiLSTM(nn.Module):
     """The recurrence of a bidirectional LSTM. Its input weights are the caller's, applied once per distinct visit.
 
-    Reversing each history gives the backward direction the same packed shape as the forward one, so one loop runs both.
+    Reversing each history gives the backward direction the same packed shape as the forward one, so one loop runs both,
+    and with them any further independent `copies`.
     """
 
-    def __init__(self, hidden: int) -> None:
+    def __init__(self, hidden: int, copies: int = 1) -> None:
         super().__init__()
-        self.hidden = hidden
-        self.recurrent = nn.Parameter(torch.empty(2, hidden, 4 * hidden).uniform_(-(hidden**-0.5), hidden**-0.5))
+        self.copies = copies
+        self.recurrent = nn.Parameter(
+            torch.empty(2 * copies, hidden, 4 * hidden).uniform_(-(hidden**-0.5), hidden**-0.5)
+        )
 
     def forward(self, projected: Tensor, batch: Batch) -> Tensor:
-        """[V, 2 directions * (input, forget, output, cell) * hidden] to the states H [S, 2 * hidden]."""
+        """[V, copies * 2 directions * (input, forget, output, cell) * hidden] to H [S, copies * 2 * hidden]."""
         states: list[Tensor] = []
         cell = torch.empty(0)
-        for gates in packed_inputs(projected, batch.step_visit[batch.packed], batch):
+        for gates in packed_inputs(projected, batch.step_visit[batch.packed].repeat(self.copies, 1), batch):
             running = gates.shape[1]
             if states:  # the first state is zero, and needs no product
                 gates = torch.baddbmm(gates, states[-1][:, :running], self.recurrent)
@@ -118,7 +121,7 @@ class BiLSTM(nn.Module):
             entering = enter.sigmoid() * candidate.tanh()
             cell = torch.addcmul(entering, forget.sigmoid(), cell[:, :running]) if states else entering
             states.append(leave.sigmoid() * cell.tanh())
-        return unpack(states, batch.unpacked)
+        return unpack(states, batch.unpacked.repeat(self.copies, 1))
 
 
 class MultiHotBiLSTM(nn.Module):
@@ -137,16 +140,17 @@ class MultiHotBiLSTM(nn.Module):
 
 
 def packed_inputs(projected: Tensor, visits: Tensor, batch: Batch) -> tuple[Tensor, ...]:
-    """For two recurrent networks side by side, the inputs [2, running samples, gates] of each moment."""
-    halves = 2 * visits + torch.arange(2, device=visits.device)[:, None]
-    inputs = projected.reshape(2 * len(projected), -1).index_select(0, halves.flatten())
-    return inputs.unflatten(0, (2, -1)).split(batch.packed_sizes, 1)
+    """Each moment's inputs [networks, running samples, gates], for networks that read `visits` [networks, S]."""
+    networks = len(visits)
+    rows = networks * visits + torch.arange(networks, device=visits.device)[:, None]
+    inputs = projected.reshape(networks * len(projected), -1).index_select(0, rows.flatten())
+    return inputs.unflatten(0, (networks, -1)).split(batch.packed_sizes, 1)
 
 
 def unpack(states: list[Tensor], unpacked: Tensor) -> Tensor:
-    """The two networks' states, joined and back in step order: [S, 2 * hidden]."""
-    steps = unpacked.shape[1]
-    rows = unpacked + steps * torch.arange(2, device=unpacked.device)[:, None]
+    """The networks' states, joined and back in step order: [S, networks * hidden]."""
+    networks, steps = unpacked.shape
+    rows = unpacked + steps * torch.arange(networks, device=unpacked.device)[:, None]
     return torch.cat(states, 1).flatten(0, 1).index_select(0, rows.T.flatten()).view(steps, -1)
 
 

@@ -1,8 +1,6 @@
 """Running a model's stages through Lightning's Trainer, from the start or from the last finished epoch."""
 
-import logging
 import os
-import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -18,10 +16,6 @@ from mlrl.errors import MlrlError
 from mlrl.models.base import Descent, ExactFit, Model, Optimizer
 from mlrl.training.checkpoints import SafeCheckpoints
 from mlrl.training.progress import Epoch, Progress, StageCallback, best_checkpoint, last_checkpoint, write_curves
-
-for _name in ("pytorch_lightning", "lightning_fabric"):
-    logging.getLogger(_name).setLevel(logging.ERROR)
-    warnings.filterwarnings("ignore", module=_name)
 
 
 def is_first_process() -> bool:

@@ -3,6 +3,8 @@
 Lightning's EarlyStopping and ModelCheckpoint end quietly on NaN, and forget on resuming that training had stopped.
 """
 
+import logging
+import warnings
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -20,6 +22,11 @@ from mlrl.models.base import Descent, check_finite
 from mlrl.training.checkpoints import SafeCheckpoints
 
 Epoch = dict[str, Any]
+
+# The bar below is all that training prints. This stands here because spawned processes import this module too.
+for _name in ("pytorch_lightning", "lightning_fabric"):
+    logging.getLogger(_name).setLevel(logging.ERROR)
+    warnings.filterwarnings("ignore", module=_name)
 
 
 @dataclass
