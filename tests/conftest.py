@@ -1,0 +1,74 @@
+import os
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+LOOPBACK = "http://127.0.0.1:9"
+os.environ.pop("WANDB_API_KEY", None)
+os.environ.update(
+    OMP_NUM_THREADS="1",
+    GLOO_SOCKET_IFNAME="lo" if sys.platform == "linux" else "lo0",
+    NETRC=os.devnull,
+    WANDB_ERROR_REPORTING="false",
+    WANDB_BASE_URL=LOOPBACK,
+    WANDB_X_STATS_COREWEAVE_METADATA_BASE_URL=LOOPBACK,
+)
+settings.register_profile(
+    "quick", max_examples=40, deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("MLRL_TEST_DATA"):
+        pytest.skip("MLRL_TEST_DATA is not set")
+    return Path(os.environ["MLRL_TEST_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def planted_file(tmp_path_factory):
+    from helpers import planted_table
+
+    path = tmp_path_factory.mktemp("planted-folder") / "planted-file.csv"
+    planted_table().to_csv(path, index=False)
+    return path
+
+
+@pytest.fixture(scope="session")
+def trained(planted_file, tmp_path_factory):
+    """The run of a small model on the planted table, made when first asked for."""
+    from helpers import quick, table_overrides
+
+    from mlrl import api
+
+    runs = {}
+
+    def run(model="mlrl"):
+        if model not in runs:
+            runs[model] = api.train(*table_overrides(planted_file), *quick(model), out=tmp_path_factory.mktemp(model))
+        return runs[model]
+
+    return run
+
+
+@pytest.fixture
+def mlrl(capsys):
+    """Run a command in this process, and return what it printed. With `fails`, it must end in a clear error."""
+    from mlrl import cli
+
+    def run(*arguments, fails=False):
+        capsys.readouterr()
+        if not fails:
+            cli.main(list(map(str, arguments)))
+            return capsys.readouterr().out
+        with pytest.raises(SystemExit) as stopped:
+            cli.main(list(map(str, arguments)))
+        error = capsys.readouterr().err
+        assert stopped.value.code not in (0, None)
+        assert "Traceback" not in error
+        return error
+
+    return run

@@ -1,0 +1,95 @@
+import copy
+import functools
+import sys
+from pathlib import Path
+
+import hydra
+import numpy as np
+import pandas as pd
+
+from mlrl.cohort.cohort import history_lengths
+from mlrl.commands.common import load_cohort, plain
+from mlrl.config import CONF
+
+ROOT = Path(__file__).parent.parent
+TRAIN = [sys.executable, str(ROOT / "train.py")]
+MODELS = sorted(path.stem for path in (CONF / "model").glob("*.yaml"))
+CAUSE = "icd9:428"
+SMALL = {"width": 16, "hidden": 8, "attention_width": 8, "heads": 2, "pretraining_epochs": 2, "min_data_in_leaf": 10}
+
+
+def config_of(*overrides):
+    return copy.deepcopy(_composed(overrides))
+
+
+@functools.cache
+def _composed(overrides):
+    with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
+        return plain(hydra.compose("train", list(map(str, overrides))))
+
+
+def cohort_of(*overrides):
+    return load_cohort(config_of(*overrides))
+
+
+def table_overrides(path):
+    return ["data=table", f"data.path={path}", "data.end=2100-01-01"]
+
+
+def table_cohort(tmp_path, table, *overrides, name="visits.csv"):
+    """`table` is a file's text, its bytes or a frame."""
+    content = table.to_csv(index=False) if isinstance(table, pd.DataFrame) else table
+    (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return cohort_of(*table_overrides(tmp_path / name), *overrides)
+
+
+def samples_of(cohort):
+    """{(patient, last visit): (label, each visit's tokens)}"""
+    names, tokens, visits = cohort.tokens.names.to_pylist(), cohort.tokens, cohort.records.visits
+    patient_ids, visit_ids = cohort.records.patients.id.to_pylist(), visits.id.to_pylist()
+    lengths = history_lengths(cohort.records, cohort.samples.last, cohort.settings.max_visits)
+    return {
+        (patient_ids[visits.patient[last]], visit_ids[last]): (
+            int(label),
+            [
+                [names[i] for i in tokens.ids[tokens.offsets[v] : tokens.offsets[v + 1]]]
+                for v in range(last + 1 - length, last + 1)
+            ],
+        )
+        for last, length, label in zip(cohort.samples.last, lengths, cohort.samples.label, strict=True)
+    }
+
+
+def labels_of(cohort):
+    return {visit: label for (_, visit), (label, _) in samples_of(cohort).items()}
+
+
+def quick(model, epochs=6):
+    """Overrides for a small, fast version of a model."""
+    own = config_of(f"model={model}")["model"]
+    sizes = SMALL | ({"width": 64} if model == "deep_patient" else {})
+    shrunk = [f"model.{key}={value}" for key, value in sizes.items() if key in own]
+    fast = ["optimizer.learning_rate=0.02", "optimizer.batch_size=100", f"trainer.max_epochs={epochs}"]
+    return [f"model={model}", *shrunk, *fast, "logger=csv", "trainer=cpu"]
+
+
+def planted_table(patients=700, seed=0, prefix="planted-id-"):
+    """Random codes, but for one: heart failure in the last stay, which nearly always kills within 90 days."""
+    rng, rows = np.random.default_rng(seed), []
+    for number in range(patients):
+        day = pd.Timestamp("2020-01-01") + pd.Timedelta(days=int(rng.integers(700)))
+        person = {
+            "patient_id": f"{prefix}{number}",
+            "sex": "FM"[number % 2],
+            "birth_date": f"{1935 + number % 50}-06-01",
+        }
+        count, sick, stays = rng.integers(1, 5), rng.random() < 0.4, []
+        for visit in range(count):
+            day += pd.Timedelta(days=int(rng.integers(120, 200)))
+            codes = [f"{code}0" for code in rng.choice(np.arange(500, 520), rng.integers(1, 5), replace=False)]
+            codes += ["4280"] if sick and visit == count - 1 else []
+            stay = {"visit_id": f"{prefix}{number}-{visit}", "admitted": day, "discharged": day + pd.Timedelta(days=3)}
+            stays += [stay | {"code": code} for code in codes]
+        death = day + pd.Timedelta(days=30) if rng.random() < (0.95 if sick else 0.03) else pd.NaT
+        rows += [person | stay | {"death_date": death} for stay in stays]
+    return pd.DataFrame(rows)

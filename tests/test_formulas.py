@@ -1,0 +1,123 @@
+"""The fast paths compute the same functions as the plain formulas."""
+
+import contextlib
+
+import numpy as np
+import pytest
+import reference
+import torch
+from helpers import config_of
+from torch.nn.functional import binary_cross_entropy_with_logits
+from torch.testing import assert_close
+
+from mlrl.cohort.vocabulary import Vocabulary
+from mlrl.data.batch import Batch
+from mlrl.models import build_model, ops
+from mlrl.models.layers import sample_codes
+
+SIZE = 60
+TIGHT = {"atol": 1e-5, "rtol": 0}
+
+
+def make(name, *overrides, size=SIZE):
+    torch.manual_seed(0)
+    return build_model(
+        config_of(f"model={name}", *overrides)["model"], Vocabulary(list(map(str, range(size))), {})
+    ).eval()
+
+
+def random_histories(count, seed=0):
+    rng = np.random.default_rng(seed)
+    return [
+        [rng.permutation(SIZE)[: rng.integers(0, 14)].tolist() for _ in range(rng.integers(1, 7))] for _ in range(count)
+    ]
+
+
+def padded(histories, extra=0, filler=0):
+    shape = len(histories), max(map(len, histories)) + extra, max(len(v) for h in histories for v in h) + extra
+    codes, code_mask = torch.full(shape, filler), torch.zeros(shape, dtype=torch.bool)
+    for row, history in enumerate(histories):
+        for step, visit in enumerate(history):
+            codes[row, step, : len(visit)], code_mask[row, step, : len(visit)] = torch.tensor(visit), True
+    return codes, code_mask, torch.arange(shape[1]) < torch.tensor(list(map(len, histories)))[:, None]
+
+
+def assert_same_gradients(model, fast, plain):
+    parameters = list(model.parameters())
+    for ours, theirs in zip(torch.autograd.grad(fast, parameters), torch.autograd.grad(plain, parameters), strict=True):
+        assert theirs.abs().max() > 0
+        assert_close(ours, theirs, **TIGHT)
+        assert (ours - theirs).norm() <= 2e-3 * theirs.norm()  # many gradients are far smaller than 1e-5
+
+
+@pytest.mark.parametrize("count", [3, 30], ids=["few codes", "folded weights and several chunks"])
+def test_mlrl_at_the_papers_sizes_equals_its_formulas(count, monkeypatch):
+    monkeypatch.setattr(ops, "ROWS_PER_CHUNK", 32)
+    model, histories = make("mlrl", "model.embedding_std=0.5"), random_histories(count)
+    label = (torch.arange(count) % 2).float()
+    batch = Batch.from_padded(*padded(histories), label)
+    logit, patient, penalty = map(
+        torch.stack, zip(*(reference.mlrl(model, history) for history in histories), strict=True)
+    )
+    output = model(batch)
+    assert_close(output.logit, logit, **TIGHT)
+    assert_close(output.patient, patient, **TIGHT)
+    assert_close(output.penalty, penalty.mean(), **TIGHT)
+    assert_same_gradients(model, model.loss(batch), binary_cross_entropy_with_logits(logit, label) + penalty.mean())
+
+
+@pytest.mark.parametrize("name", ["bilstm", "retain"])
+def test_recurrent_models_equal_pytorchs_layers(name):
+    model, histories = make(name), random_histories(12)
+    fast = model(Batch.from_padded(*padded(histories))).logit
+    plain = torch.stack([getattr(reference, name)(model, history) for history in histories])
+    assert_close(fast, plain, **TIGHT)
+    assert_same_gradients(model, fast.mean(), plain.mean())
+
+
+def test_med2vecs_losses_equal_the_full_softmaxes():
+    model, histories = make("med2vec", "model.width=16"), random_histories(5)
+    model.code_weight.data *= 20
+    batch = Batch.from_padded(*padded(histories))
+    everything = sample_codes(batch, SIZE, SIZE)
+    skip_gram, neighbours = reference.med2vec_losses(model, histories)
+    assert_close(model.skip_gram_loss(batch, *everything), skip_gram)
+    assert_close(model.neighbour_loss(batch, *everything), neighbours)
+
+
+def test_sampled_codes_estimate_a_sum_over_the_vocabulary_without_bias():
+    torch.manual_seed(0)
+    batch, values = Batch.from_padded(*padded(random_histories(5))), torch.rand(1000)
+    draws = (sample_codes(batch, 1000, 64) for _ in range(500))
+    assert np.mean([(values[codes] * share).sum() for codes, share in draws]) == pytest.approx(
+        float(values.sum()), rel=0.02
+    )
+
+
+@pytest.mark.parametrize(
+    "histories", [random_histories(4), [[[3]], [[4]]], [[[]]]], ids=["usual", "one code", "no code"]
+)
+def test_med2vec_stays_finite_with_huge_weights(histories):
+    model = make("med2vec", "model.sampled_codes=16").train()
+    model.code_weight.data *= 1e4
+    loss = model.pretraining_loss(Batch.from_padded(*padded(histories)))
+    loss.backward()
+    assert loss.isfinite()
+    assert all(p.grad.isfinite().all() for p in model.parameters() if p.grad is not None)
+
+
+def test_a_batch_gives_back_the_padded_form_that_it_was_made_from():
+    codes, code_mask, visit_mask = padded(random_histories(9))
+    batch = Batch.from_padded(codes, code_mask, visit_mask)
+    assert batch.codes.equal(codes)
+    assert batch.code_mask.equal(code_mask)
+    assert batch.visit_mask.equal(visit_mask)
+
+
+@pytest.mark.parametrize("name", ["mlrl", "mlrl_plus", "retain", "transformer", "bilstm_att", "mlp"])
+def test_a_step_never_reads_a_value_from_the_device(name, monkeypatch):
+    """Tensors on the meta device have shapes and no values, so anything that would wait for a GPU raises."""
+    monkeypatch.setattr(torch, "autocast", lambda *_, **__: contextlib.nullcontext())  # which knows no meta device
+    model = make(name).train().to("meta")
+    batch = Batch.from_padded(*padded(random_histories(6)), torch.ones(6))
+    assert model(batch.to(torch.device("meta"))).logit.shape == (6,)
