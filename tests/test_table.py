@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from mlrl.errors import MlrlError
 from mlrl.sources.chapters import chapter_of
+from mlrl.sources.column import Column
 
 CLEAN = """patient_id,visit_id,admitted,discharged,code,died,death_date
 1,10,2020-01-02,2020-01-25,428.0,0,2020-03-04
@@ -181,6 +182,13 @@ def test_versions_stay_apart_unless_mapped(tmp_path):
 
 def test_a_visit_with_a_blank_code_stays_empty(tmp_path):
     assert tokens(tmp_path, ["4280", "", "nan", " ", "4019", "UNKNOWN"]) == ["icd9:428", "", "", "", "icd9:401", ""]
+
+
+def test_numbers_in_any_plain_spelling():
+    spellings = ["1070.25", "1070,25", "1,070.25", "1.070,25", "1 070,25", "1'070.25", "1.07025e3"]
+    assert Column.of([*spellings, "1.070", "1 070"]).numbers().tolist() == [1070.25] * len(spellings) + [1.07, 1070]
+    with pytest.raises(MlrlError, match="thousands or a decimal"):
+        Column.of(["1,070"]).numbers()
 
 
 def test_chapters():

@@ -1,5 +1,6 @@
 """A column of text, held as its distinct values so that each is cleaned and parsed once."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn, Self
@@ -104,9 +105,18 @@ class Column:
     def numbers(self) -> Array:
         """NaN where a cell is no number. A decimal comma is read unless it could mark thousands."""
         self.check(self.matches(r"^-?[1-9]\d{0,2},\d{3}$"), "could be thousands or a decimal. Use a decimal point.")
-        text = pc.replace_substring(self.values, ",", ".")
+        text = pc.utf8_normalize(self.values, "NFKC")
+        if self.matches(r"\d\D\d{3}\D\d|\d[^\d.]\d{3}$").any():
+            text = pa.array([_without_thousands(value) for value in text.to_pylist()], pa.string())
+        text = pc.replace_substring(text, ",", ".")
         numeric = pc.match_substring_regex(text, r"^[-+]?(\d{1,30}\.?\d*|\.\d+)([eE][-+]?\d{1,2})?$")
         return self.spread(pc.if_else(numeric, text, None).cast(pa.float64()), np.nan)
+
+
+def _without_thousands(text: str) -> str:
+    grouped = re.fullmatch(r"-?[1-9]\d{0,2}([,.' ])\d{3}(\1\d{3})*((?!\1)[.,]\d+)?", text)
+    plain_decimal = re.fullmatch(r"-?\d+\.\d{3}", text)
+    return text.replace(grouped[1], "") if grouped and not plain_decimal else text
 
 
 def _spread(per_value: Array, rows: Array, blank: Any) -> Array:

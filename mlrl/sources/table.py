@@ -97,7 +97,7 @@ def read(settings: Settings, frame: pd.DataFrame | None = None) -> Records:
         return [text_codes(EVENT_FIELDS[feature], visit.row, table[name]) for name in settings.headings(feature)]
 
     def fields(feature: str) -> list[Codes]:
-        parts = [codes for name in settings.headings(feature) for codes in mixed_codes(name, visit.row, table[name])]
+        parts = [codes for name in settings.headings(feature) for codes in mixed_codes(name, visit.row, table[name], facts)]
         return [*parts, text_codes(DESTINATION, visit.row, column[DESTINATION])] if feature == "encounter" else parts
 
     readers: dict[str, Callable[[], list[Codes]]] = {

@@ -29,10 +29,13 @@ def number_codes(field: str, visit: Array, numbers: Array) -> Codes:
     return Codes(visit[known], Column.constant(field, int(known.sum())), numbers[known].astype(np.float32))
 
 
-def mixed_codes(heading: str, visit: Array, values: Column) -> list[Codes]:
+def mixed_codes(heading: str, visit: Array, values: Column, facts: Facts) -> list[Codes]:
     """A column of the user's. Each cell is a number or text by itself, so one patient reads as in a whole file."""
     field, numbers = re.sub(r"\W+", "_", heading.strip().lower()), values.numbers()
-    return [number_codes(field, visit, numbers), text_codes(field, visit[np.isnan(numbers)], values[np.isnan(numbers)])]
+    text = np.isnan(numbers) & values.filled
+    if not np.isnan(numbers).all():
+        facts.note(f"cells among the numbers of {field} that are read as text", text)
+    return [number_codes(field, visit, numbers), text_codes(field, visit[text], values[text])]
 
 
 def known_by_discharge(feature: str, visit: Array, time: Array, visits: Visits, facts: Facts) -> Array:

@@ -1,0 +1,58 @@
+"""The docs' examples. `sh` and `python` blocks are run; `bash` blocks need outside data, so they are only composed."""
+
+import re
+import shlex
+
+import pytest
+from helpers import ROOT, planted_table, samples_of, table_cohort
+
+from mlrl.config import CONF
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def commands(page, language):
+    for line in "".join(blocks(page, language)).replace("\\\n", " ").splitlines():
+        words = shlex.split(line, comments=True)
+        if words[:2] == ["python", "train.py"] or words[:1] == ["mlrl"]:
+            yield ["train", *words[2:]] if words[0] == "python" else words[1:]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_examples_run_and_the_links_hold(page, tmp_path, monkeypatch, mlrl):
+    monkeypatch.chdir(tmp_path)
+    planted_table(400, prefix="").to_csv("visits.csv", index=False)
+    planted_table(200, seed=1, prefix="new-").to_csv("new.csv", index=False)
+    for words in commands(page, "sh"):
+        synthetic = not any(word.startswith("data=") for word in words)
+        brief = ["trainer.max_epochs=1", "logger=csv", *["data.patients=300"] * synthetic] if words[0] == "train" else []
+        assert mlrl(*words, *brief)
+    for words in commands(page, "bash"):
+        first_choices = [re.sub(r"^([^\[]*?),.*", r"\1", re.sub(r"range\(.*", "0", word)) for word in words if word != "-m"]
+        assert mlrl(*first_choices, "--cfg", "job")
+    for code in blocks(page, "python"):
+        exec(code, {})
+    for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
+        assert (page.parent / target).exists(), target
+
+
+def test_make_runs_what_the_readme_says():
+    assert "train.py model=mlrl" in (ROOT / "Makefile").read_text()
+    assert ["train", "model=mlrl"] in commands(ROOT / "README.md", "sh")
+
+
+def test_the_example_table_reads_as_its_page_says(tmp_path):
+    (text,) = blocks(ROOT / "docs/sources.md", "csv")
+    assert samples_of(table_cohort(tmp_path, text)) == {
+        ("1", "10"): (1, [["icd9:428", "icd9:V58"]]),
+        ("2", "12"): (0, [["icd9:250"]]),
+    }
+
+
+def test_every_model_is_documented():
+    text = (ROOT / "docs/models.md").read_text()
+    assert [path.stem for path in CONF.glob("model/*.yaml") if f"`{path.stem}`" not in text] == []

@@ -1,0 +1,34 @@
+import json
+import os
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+from helpers import MODELS, ROOT, table_overrides
+
+PREDICT_WITH_EACH = """
+import json, sys, mlrl.cli
+assert mlrl.cli.__file__.startswith(sys.argv[1])
+for arguments in json.loads(sys.argv[2]):
+    mlrl.cli.main(arguments)
+"""
+
+
+@pytest.mark.parametrize("source", [str(ROOT), f"git+{ROOT.as_uri()}"], ids=["wheel", "git"])
+def test_an_installed_copy_trains_and_predicts_outside_the_checkout(source, trained, planted_file, tmp_path):
+    if source.startswith("git") and not (ROOT / ".git").exists():
+        pytest.skip("this is no git checkout")
+    site, data = tmp_path / "site", table_overrides(planted_file)
+    offline = ["--no-deps", "--no-build-isolation", "--no-index", "--quiet"]
+    subprocess.run([sys.executable, "-m", "pip", "install", *offline, f"--target={site}", source], check=True)
+    outside = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}, "check": True}
+    train = ["train", "model=mlrl", *data, "trainer.max_epochs=1", "logger=csv", "hydra.run.dir=run"]
+    subprocess.run([site / "bin/mlrl", *train], **outside)
+    runs = [tmp_path / "run", *(trained(model).folder for model in MODELS if not source.startswith("git"))]
+    predictions = [["predict", f"run={run}/model", *data, "at=every_visit", f"out={run.name}.csv"] for run in runs]
+    subprocess.run([sys.executable, "-c", PREDICT_WITH_EACH, site, json.dumps(predictions)], **outside)
+    for run in runs:
+        expected = pd.read_parquet(run / "predictions.parquet")
+        found = pd.read_csv(tmp_path / f"{run.name}.csv").set_index("visit_id")["probability"]
+        assert found[expected["visit_id"]].tolist() == pytest.approx(expected["probability"].tolist(), abs=1e-5)
