@@ -17,7 +17,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from mlrl import __version__
-from mlrl.config import CONF, job_name
+from mlrl.config import CONF, FAILURE_FILE, job_name
 from mlrl.errors import MlrlError, import_extra
 
 COMMANDS = {
@@ -56,7 +56,10 @@ class SweepStart(Callback):
     started: ClassVar[list[tuple[Path, Any]]] = []
 
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
-        self.started.append((Path(config.hydra.sweep.dir), config.get("reference")))
+        folder = Path(config.hydra.sweep.dir)
+        self.started.append((folder, config.get("reference")))
+        for failure in folder.glob(f"*/{FAILURE_FILE}"):  # an earlier attempt's, which this one supersedes
+            failure.unlink()
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -8,12 +8,11 @@ from typing import Any
 
 _PACKAGE = Path(__file__).resolve().parent
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+FAILURE_FILE = "failure.txt"
 PATH_KEYS = ("data.path", "data.splits", "data.icd_map", "task.path")
+HARDWARE_KEYS = ("trainer.accelerator", "trainer.devices", "trainer.num_nodes", "trainer.strategy")
 # Repeats of one experiment differ in the first two, and the rest only say where and how it ran.
-NOT_SETTINGS = (
-    *("seed", "data.fold", "hydra", "logger", "resume", "reference", "data.path"),
-    *("trainer.accelerator", "trainer.devices", "trainer.num_nodes", "trainer.strategy"),
-)
+NOT_SETTINGS = ("seed", "data.fold", "hydra", "logger", "resume", "reference", "data.path", *HARDWARE_KEYS)
 
 
 def shareable_settings(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -29,10 +29,14 @@ def test_the_examples_run_and_the_links_hold(page, tmp_path, monkeypatch, mlrl):
     planted_table(200, seed=1, prefix="new-").to_csv("new.csv", index=False)
     for words in commands(page, "sh"):
         synthetic = not any(word.startswith("data=") for word in words)
-        brief = ["trainer.max_epochs=1", "logger=csv", *["data.patients=300"] * synthetic] if words[0] == "train" else []
+        brief = (
+            ["trainer.max_epochs=1", "logger=csv", *["data.patients=300"] * synthetic] if words[0] == "train" else []
+        )
         assert mlrl(*words, *brief)
     for words in commands(page, "bash"):
-        first_choices = [re.sub(r"^([^\[]*?),.*", r"\1", re.sub(r"range\(.*", "0", word)) for word in words if word != "-m"]
+        first_choices = [
+            re.sub(r"^([^\[]*?),.*", r"\1", re.sub(r"range\(.*", "0", word)) for word in words if word != "-m"
+        ]
         assert mlrl(*first_choices, "--cfg", "job")
     for code in blocks(page, "python"):
         exec(code, {})

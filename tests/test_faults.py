@@ -64,7 +64,7 @@ def interrupt(monkeypatch, overrides, folder, after_epochs):
 def test_resuming_within_and_between_stages(trained, planted_file, tmp_path, monkeypatch, model, epochs):
     expected = trained(model).folder
     interrupt(monkeypatch, [*table_overrides(planted_file), *quick(model)], tmp_path, epochs)
-    api.train(f"resume={tmp_path}")
+    api.train(f"resume={tmp_path}", "trainer=cpu")
     assert (
         contents(tmp_path / "model")[tmp_path / "model/weights.safetensors"]
         == (expected / "model/weights.safetensors").read_bytes()

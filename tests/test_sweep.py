@@ -107,6 +107,8 @@ def test_running_a_sweep_again_reads_once_skips_what_is_finished_and_survives_a_
     assert all(results(tmp_path)[folder] == result for folder, result in finished.items())
     assert summary(tmp_path)["runs"].to_dict() == {"lr": 2, "mlp model.width=400": 2, "mlp model.width=8": 2}
     assert "These jobs failed" in (tmp_path / "report.html").read_text()
+    corrected = mlrl("train", "-m", "model=mlp", *overrides[2:], *table_overrides(planted_file))
+    assert corrected.count("(finished earlier)") == 2
 
 
 def test_folds_are_paired_within_themselves_and_other_samples_stay_apart(planted_file, tmp_path, mlrl):

@@ -48,6 +48,8 @@ SAVED_AS = {
     "yes and no": FRAME.assign(died=["no", "No", "YES", "n"]),
     "floats": FRAME.astype({"died": float, "patient_id": float, "visit_id": float}),
     "moved and extra columns": FRAME.iloc[:, ::-1].assign(note='a "long",\nnote'),
+    "a placeholder for never": FRAME.to_csv(index=False, na_rep="9999-12-31"),
+    "death as a destination": FRAME.drop(columns="died").assign(discharged_to=["Home", "Home", "Expired", "Home"]),
     "NULL": FRAME.to_csv(index=False, na_rep="NULL"),
     "through a spreadsheet": FRAME.assign(code=["428", "V58.61", "38.9", "250"]),
     **{spelling: FRAME.to_csv(index=False, date_format=spelling) for spelling in DATE_SPELLINGS},
@@ -139,6 +141,7 @@ def test_an_ambiguous_table_names_the_setting_that_settles_it(tmp_path, table, m
         (CLEAN.replace("250.00", "250.00 401.9"), "more than a code"),
         (CLEAN.replace("250.00", "250,00"), "Expected 7 columns, got 8"),
         (CLEAN.replace("\n", ",\n").replace("428.0,0,2020-03-04,", '428.0,0,2020-03-04,"'), "quote"),
+        (FRAME.assign(note=["<big", "", "", "cut 2<"]).to_csv(index=False).replace("<", '"'), "stray quote"),
         (CLEAN.splitlines()[0], "no rows"),
         ("", "no column patient_id"),
     ],
@@ -159,8 +162,9 @@ def test_leading_zeros_are_kept(tmp_path):
     ]
     with pytest.raises(MlrlError, match="leading zeros"):
         tokens(tmp_path, ["42", "42", "414", "41400"])
-    with pytest.raises(MlrlError, match="leading zeros"):
-        table_cohort(tmp_path, FRAME.assign(code=[4280, 389, 389, 25000]).to_parquet(), name="a.parquet")
+    for last in (25000, None):
+        with pytest.raises(MlrlError, match="leading zeros"):
+            table_cohort(tmp_path, FRAME.assign(code=[4280, 389, 389, last]).to_parquet(), name="a.parquet")
 
 
 @pytest.mark.parametrize(

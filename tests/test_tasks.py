@@ -97,6 +97,16 @@ def test_a_stay_that_ends_before_it_begins_is_kept_with_no_negative_length(tmp_p
     assert np.nanmin(cohort.records.codes.number) == 0
 
 
+def test_a_mistyped_discharge_does_not_bring_a_later_stay_forward(tmp_path):
+    text = rows("a,1,2020-03-01,2020-03-05,4280", "a,2,2020-12-28,2020-01-03,2500")
+    assert samples_of(table_cohort(tmp_path, text))["a", "1"][1] == [["icd9:428"]]
+
+
+def test_a_move_to_a_stay_that_has_not_ended_is_a_transfer(tmp_path):
+    text = rows("a,1,2020-03-01,2020-03-05 10:00,4280", "a,2,2020-03-05 09:00,,2500")
+    assert labels_of(table_cohort(tmp_path, text)) == {}
+
+
 def test_a_task_that_the_source_cannot_answer_names_those_that_it_can(tmp_path):
     with pytest.raises(MlrlError, match=r"needs dates of death.*can answer: readmission\."):
         table_cohort(tmp_path, "patient_id,visit_id,admitted,discharged,code\na,1,2020-01-01,2020-01-02,4280\n")
@@ -108,7 +118,8 @@ def test_labels_read_the_visits_discharged_by_their_time(tmp_path):
     text = rows("a,1,2020-01-01,2020-01-02,4280", "a,2,2020-02-01,2020-02-10,2500", "b,3,2020-05-01,2020-05-02,4280")
     labels = tmp_path / "labels.csv"
     labels.write_text(
-        "subject_id,prediction_time,boolean_value\na,2020-02-05,true\na,2020-02-10,false\nb,2020-01-01,true\nz,2020-01-01,true\n"
+        "subject_id,prediction_time,boolean_value\na,2020-02-10 08:00,true\na,2020-02-10,false\n"
+        "b,2020-01-01,true\nz,2020-01-01,true\n"
     )
     cohort = table_cohort(tmp_path, text, "task=labels", f"task.path={labels}")
     assert labels_of(cohort) == {"1": 1, "2": 0}

@@ -7,7 +7,7 @@ model:
   # The paper leaves these open.
   hops: 2
   attention_width: 200
-  penalty: 0.01
+  penalty: 0.001
   embedding_std: 0.05
 optimizer:
   learning_rate: 0.0001

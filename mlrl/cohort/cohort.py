@@ -66,17 +66,26 @@ class Cohort:
     def fingerprints(self) -> dict[str, str]:
         """Digests of the samples with their labels, of what they read, of their split, and of which are tested."""
         ids = identify(self.records, self.samples.last)
-        codes = VisitTokens.of(self.records, {}) if self.vocabulary.bins else self.tokens
-        visits, numbers = self.records.visits, self.records.codes.number
+        tokens = VisitTokens.of(self.records, {}) if self.vocabulary.bins else self.tokens  # bins differ by fold
+        patients, visits, codes = self.records.patients, self.records.visits, self.records.codes
+        numeric = ~np.isnan(codes.number)
+        numbers = np.bincount(codes.visit[numeric], codes.number[numeric], len(visits)).astype(np.float32)
+        facts = (
+            visits.admitted,
+            visits.discharged,
+            visits.died,
+            visits.inpatient,
+            visits.planned,
+            visits.readmitted,
+            visits.age,
+        )
+        sex = _text_digest(patients.sex.text().fill_null(""))
         return {
             "fingerprint": digest(*(_text_digest(pa.array(ids[name])) for name in ids), self.samples.label),
-            "inputs_fingerprint": digest(
-                _text_digest(codes.names), codes.ids, codes.offsets, visits.discharged.view(np.int64), visits.died,
-                visits.readmitted, np.sort(numbers[~np.isnan(numbers)]),
-            ),
+            "inputs_fingerprint": digest(_text_digest(tokens.names), tokens.ids, tokens.offsets, numbers, sex, *facts),
             "split_fingerprint": digest(self.split[self.patient]),
             "tested_fingerprint": digest(self.rows(TEST)),
-        }  # fmt: skip
+        }
 
     def splits_table(self) -> pd.DataFrame:
         dealt = np.flatnonzero(self.split != LEFT_OUT)

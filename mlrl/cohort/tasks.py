@@ -10,7 +10,7 @@ from pydantic import Field, NonNegativeInt
 from mlrl.arrays import Array, offsets_of, run_starts
 from mlrl.errors import MlrlError, Settings
 from mlrl.sources.column import BLANK
-from mlrl.sources.dates import DAY, NO_TIME, day_of, parse_dates, whole_years
+from mlrl.sources.dates import DAY, NO_TIME, SECOND, day_of, parse_dates, whole_years
 from mlrl.sources.records import Facts, Records, Rows, Visits
 from mlrl.sources.scan import scan
 from mlrl.sources.settings import SourceSettings, UserPath
@@ -136,7 +136,7 @@ def _within_data(records: Records, tally: Facts, keep: Array, label: Array, clos
     facts, visits = records.facts, records.visits
     latest = np.fmax.reduce(np.concatenate([visits.admitted, visits.discharged, *covered]))
     end = np.datetime64(facts.end) if facts.end else NO_TIME if facts.shifted_dates else day_of(latest)
-    keep = _sift(tally, keep, {"forecasts whose window runs past the end of the data": day_of(closes) > end})
+    keep = _sift(tally, keep, {f"forecasts whose window runs past the end of the data, {end}": day_of(closes) > end})
     return Samples(np.flatnonzero(keep), label[keep], closes[keep])
 
 
@@ -193,7 +193,10 @@ def _labels(records: Records, task: Task, source: SourceSettings, tally: Facts) 
 
     visits = records.visits
     ended = np.flatnonzero(~np.isnat(visits.discharged))
-    moments, rank = np.unique(np.concatenate([visits.discharged[ended], time]), return_inverse=True)
+    discharged, known = np.fmax(visits.discharged, visits.admitted)[ended], time
+    if (discharged == day_of(discharged)).all():  # with dates alone, a stay may have ended after that day's label
+        known = np.where(time == day_of(time), time, day_of(time + SECOND) - SECOND)
+    moments, rank = np.unique(np.concatenate([discharged, known]), return_inverse=True)
     keys = np.concatenate([visits.patient[ended], patient]).astype(np.int64) * len(moments) + rank
     last = np.append(ended, BLANK)[np.searchsorted(keys[: len(ended)], keys[len(ended) :], "right") - 1]
     closes = time + task.days * DAY if task.days else np.full(len(time), NO_TIME)

@@ -6,7 +6,6 @@ import numpy as np
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
-from mlrl.arrays import digest
 from mlrl.cohort.cohort import SMOKE_TEST_PATIENTS, Cohort
 from mlrl.cohort.describe import describe
 from mlrl.cohort.splits import LEFT_OUT, TEST, CohortSettings
@@ -60,7 +59,7 @@ def main(config: DictConfig) -> None:
         "format": RESULT_FORMAT,
         "external": True,
         **{name: group["name"] for name, group in groups.items()},
-        "settings": shareable_settings(groups) | {"model.checksum": digest(model.card.model_dump_json())[:8]},
+        "settings": shareable_settings(groups) | {"model.checksum": model.checksum()[:8]},
         **cohort.fingerprints(),
         **dict.fromkeys(["seed", "fold", "epochs", "training_seconds"], 0),
         "converged": True,

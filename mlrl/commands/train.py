@@ -11,16 +11,15 @@ from typing import Any
 import torch
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from mlrl.arrays import digest
 from mlrl.cohort.describe import describe
 from mlrl.commands.common import LatestRecords, load_cohort, plain
-from mlrl.config import input_paths, shareable_settings, with_absolute_paths
+from mlrl.config import FAILURE_FILE, HARDWARE_KEYS, PATH_KEYS, input_paths, shareable_settings, with_absolute_paths
 from mlrl.errors import MlrlError
 from mlrl.files import check_not_inputs, write_text
 from mlrl.report.console import cohort_text, job_line, result_text
-from mlrl.report.runs import FAILURE_FILE
 from mlrl.sources import read_records
 from mlrl.sources.records import Records
 from mlrl.sources.settings import SourceSettings
@@ -52,15 +51,9 @@ def main(config: DictConfig) -> float:
 def train_and_report(
     values: dict[str, Any], folder: Path, overrides: list[str], say: Callable[[str], None]
 ) -> dict[str, Any] | None:
-    if values["resume"]:
-        changes = [override for override in overrides if not override.startswith(("resume=", "logger", "data.path="))]
-        saved = saved_config(folder)
-        if not changes:  # otherwise the overrides describe the whole run, and must agree with the folder
-            if any(override.startswith("logger") for override in overrides):
-                saved["logger"] = values["logger"]
-            saved["data"]["path"] = values["data"]["path"] or saved["data"]["path"]
-            values = saved
-    result = _train(values, folder, folder, read_records, say if is_first_process() else lambda _: None)
+    resuming = bool(values["resume"])
+    values = _resumed(saved_config(folder), values, overrides) if resuming else values
+    result = _train(values, folder, folder, read_records, say if is_first_process() else lambda _: None, resuming)
     if result:
         from mlrl.report.page import write_report
 
@@ -69,12 +62,37 @@ def train_and_report(
     return result
 
 
+def _resumed(saved: dict[str, Any], composed: dict[str, Any], overrides: list[str]) -> dict[str, Any]:
+    """The saved config. Overrides may say where the files are and how to run; any other must repeat what it has."""
+    for key in (override.lstrip("+~").partition("=")[0] for override in overrides):
+        group, _, name = key.partition(".")
+        if group == "logger":
+            saved[group] = composed[group]
+        elif key == "trainer":
+            hardware = [key.partition(".")[2] for key in HARDWARE_KEYS]
+            saved[key] = {
+                k: v
+                for part in (saved, composed)
+                for k, v in part[key].items()
+                if (k in hardware) == (part is composed)
+            }
+        elif key in (*PATH_KEYS, *HARDWARE_KEYS):
+            saved[group][name] = composed[group][name]
+        elif key not in ("resume", "experiment"):
+            key += ".name" if key in ("data", "task", "model") else ""
+            had, given = (OmegaConf.select(OmegaConf.create(config), key) for config in (saved, composed))
+            if had != given:
+                raise MlrlError(f"The run to resume has {key}={had}, not {given}. Leave that override out.")
+    return saved
+
+
 def _train(
     values: dict[str, Any],
     folder: Path,
     group: Path,
     read: Callable[[SourceSettings], Records],
     say: Callable[[str], None],
+    resuming: bool = False,
 ) -> dict[str, Any] | None:
     values = with_absolute_paths({key: value for key, value in values.items() if key not in ("resume", "reference")})
     job = Job.parse(values)
@@ -83,7 +101,9 @@ def _train(
     say(cohort_text(describe(cohort), table1=False))
     cohort.check_trainable()
     # A folder's name is the user's own text, so W&B gets only a digest of it.
-    return run_job(job, cohort, shareable_settings(values), folder, f"sweep-{digest(str(group.resolve()))[:8]}")
+    return run_job(
+        job, cohort, shareable_settings(values), folder, f"sweep-{digest(str(group.resolve()))[:8]}", resuming
+    )
 
 
 @cache
@@ -95,7 +115,6 @@ def _sweep_job(values: dict[str, Any], folder: Path, sweep: Path) -> float:
     """A job that raised would end Hydra's sweep without a summary, so a failure is written down instead."""
     finished = (folder / RESULT_FILE).exists()
     try:
-        (folder / FAILURE_FILE).unlink(missing_ok=True)
         result = _train(values, folder, sweep, _reader_of(sweep), lambda _: None)
     except Exception as error:
         message = str(error) if isinstance(error, MlrlError) else traceback.format_exc()

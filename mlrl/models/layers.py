@@ -12,6 +12,7 @@ from mlrl.models.ops import Linear, attend_within_sets, linear
 
 Pooling = Literal["sum", "mean"]
 RECENCIES = 8
+FORGET_BIAS = 2.0
 
 
 def code_table(vocabulary_size: int, width: int, std: float) -> nn.Parameter:
@@ -84,6 +85,10 @@ class CodeAttention(nn.Module):
         self.qkv = Linear(width, 3 * width, bias=False)
         self.w_o = nn.Linear(width, width, bias=False)
         self.w_c = nn.Linear(width, width)
+        # PyTorch's default shrinks a signal at each of these layers, until W_c's bias drowns the codes.
+        for layer in (self.qkv, self.w_o, self.w_c):
+            nn.init.kaiming_uniform_(layer.weight, nonlinearity="linear")
+        nn.init.zeros_(self.w_c.bias)
 
     def forward(self, embeddings: Tensor, batch: Batch) -> Tensor:
         """[U, width] to [K, width]."""
@@ -124,6 +129,11 @@ class BiLSTM(nn.Module):
         return unpack(states, batch.unpacked.repeat(self.copies, 1))
 
 
+def gate_biases(hidden: int) -> nn.Parameter:
+    """For BiLSTM's input. The forget gates start open, so that the cells add visits up from the first step."""
+    return nn.Parameter(torch.tensor([0.0, FORGET_BIAS, 0.0, 0.0]).repeat_interleave(hidden).repeat(2))
+
+
 class MultiHotBiLSTM(nn.Module):
     """A bidirectional LSTM whose input is the visit's multi-hot vector, which is never built."""
 
@@ -131,7 +141,7 @@ class MultiHotBiLSTM(nn.Module):
         super().__init__()
         self.code_dropout = code_dropout
         self.input_weight = code_table(vocabulary_size, 8 * hidden, 0.04)
-        self.input_bias = nn.Parameter(torch.zeros(8 * hidden))
+        self.input_bias = gate_biases(hidden)
         self.recurrence = BiLSTM(hidden)
 
     def forward(self, batch: Batch) -> Tensor:

@@ -7,7 +7,7 @@ from mlrl import errors
 from mlrl.cohort.vocabulary import Vocabulary
 from mlrl.data.batch import Batch
 from mlrl.models.base import NeuralModel, Output
-from mlrl.models.layers import BiLSTM, CodeAttention, StructuredAttention, code_table, sum_rows
+from mlrl.models.layers import BiLSTM, CodeAttention, StructuredAttention, code_table, gate_biases, sum_rows
 from mlrl.models.ops import Linear
 
 
@@ -26,6 +26,7 @@ class MLRL(NeuralModel):
         self.embedding = code_table(len(vocabulary.tokens), settings.width, settings.embedding_std)
         self.code_attention = CodeAttention(settings.width, settings.heads)
         self.lstm_input = Linear(settings.width, 8 * settings.hidden)
+        self.lstm_input.bias = gate_biases(settings.hidden)
         self.lstm = BiLSTM(settings.hidden)
         self.visit_attention = StructuredAttention(2 * settings.hidden, settings.attention_width, settings.hops)
 

@@ -7,10 +7,10 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
+from mlrl.config import FAILURE_FILE
 from mlrl.errors import MlrlError
 from mlrl.files import read_json
 
-FAILURE_FILE = "failure.txt"
 NEWEST_FORMAT = 1
 
 

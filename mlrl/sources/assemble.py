@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import get_args
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from mlrl.arrays import Array, distinct_by_row, inverse_of, run_starts
@@ -17,7 +18,7 @@ from mlrl.sources.tokens import number_codes, text_codes
 
 MAX_TOKENS_PER_VISIT = 2_000
 OLDEST_AGE = 90  # de-identified data moves the births of older patients centuries back
-DEATH_MARKERS = r"[^a-z](died|dead|death|deceased|expired)([^a-z]|$)"
+DEATH_MARKERS = r"(^|[^a-z])(died|dead|death|deceased|expired?)([^a-z]|$)"
 SEXES = {
     "f": "female",
     "woman": "female",
@@ -74,7 +75,7 @@ def assemble(
     if not usable.any():
         reasons = "".join(f" Left out: {count:,} {reason}." for reason, count in facts.excluded.items())
         raise MlrlError(f"data={settings.name} holds no visit.{reasons} Check data.path.")
-    facts.end = settings.end
+    facts.end, facts.icd10_mapped = settings.end, settings.icd_map is not None
     patient_order = id_order(patients.id)
     patients = patients.take(patient_order)
     visits = replace(visits, patient=inverse_of(patient_order)[visits.patient])
@@ -92,8 +93,10 @@ def assemble(
             facts.exclude(f"{feature} rows with no known visit", part.visit == BLANK)
             keep = (part.visit != BLANK) & part.token.filled
             if feature in ("encounter", "demographics"):
-                keep &= ~part.token.matches(DEATH_MARKERS)
-                keep &= ~(part.token.matches(f"^{DESTINATION}:") & visits.died[part.visit])
+                fatal = part.token.matches(f"^{DESTINATION}:") & visits.died[part.visit]
+                marker = keep & (fatal | part.token.matches(DEATH_MARKERS))
+                facts.exclude("tokens that mark a death", marker)
+                keep &= ~marker
             parts.append(part if keep.all() else part.take(keep))
         parts += derived[feature]() if feature in derived else []
     codes = Codes(
@@ -110,8 +113,12 @@ def assemble(
 
 def _time_order(visits: Visits, rows: Array) -> Array:
     rows = rows[id_order(visits.id.take(rows))]
-    # A stay with no end stands where it began, so that it cannot reorder the visits that follow it.
-    ended = np.where(np.isnat(visits.discharged), visits.admitted, visits.discharged)
+    ended = np.fmax(visits.discharged, visits.admitted)  # a stay that "ends" early must not come before its own start
+    unfinished = np.isnat(visits.discharged) & ~np.isnat(visits.admitted) & visits.inpatient
+    if unfinished.any():  # such a stay follows every visit that began before it, and precedes the others
+        by_start = np.argsort(visits.admitted, kind="stable")
+        so_far = pd.Series(ended[by_start]).groupby(visits.patient[by_start]).cummax().to_numpy()
+        ended = np.where(unfinished, so_far[inverse_of(by_start)], ended)
     return rows[np.lexsort((visits.admitted[rows].view(np.int64), ended[rows].view(np.int64), visits.patient[rows]))]
 
 
@@ -120,6 +127,11 @@ def _complete(patients: Patients, visits: Visits, facts: Facts) -> tuple[Patient
     fatal = np.flatnonzero(visits.died)
     fatal_discharge = np.full(len(patients), NO_TIME)
     np.fmin.at(fatal_discharge, visits.patient[fatal], np.fmax(visits.discharged, visits.admitted)[fatal])
+    if facts.has_death_dates:
+        facts.note(
+            "deaths with no date, given their fatal visit's discharge",
+            np.isnat(patients.death) & ~np.isnat(fatal_discharge),
+        )
     patients = replace(
         patients,
         death=np.where(np.isnat(patients.death), fatal_discharge, patients.death),

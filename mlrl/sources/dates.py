@@ -11,7 +11,8 @@ from mlrl.arrays import Array
 from mlrl.sources.column import Column
 
 NO_TIME = np.datetime64("NaT", "s")
-DAY = np.timedelta64(1, "D")
+NEVER = np.datetime64("2999-01-01")  # 9999-12-31 and its like stand for "not yet"
+DAY, SECOND = np.timedelta64(1, "D"), np.timedelta64(1, "s")
 PLAIN = ["%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%Y %b %d", "%a %d %b %Y", "%A %B %d %Y"]
 DAY_FIRST, MONTH_FIRST = ["%d %m %Y"], ["%m %d %Y"]
 CLOCKS = ["", " %H:%M:%S", " %H:%M", " %I:%M:%S %p", " %I:%M %p"]
@@ -33,6 +34,10 @@ UNREADABLE = (
 
 def parse_dates(columns: Sequence[Column], day_first: bool | None) -> list[Array]:
     """Parse the date columns of one file together, since they share one order of day and month."""
+    return [np.where(times >= NEVER, NO_TIME, times) for times in _parse_columns(columns, day_first)]
+
+
+def _parse_columns(columns: Sequence[Column], day_first: bool | None) -> list[Array]:
     try:
         return [column.spread(_iso(column.values), NO_TIME) for column in columns]
     except pa.ArrowInvalid:

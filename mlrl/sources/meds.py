@@ -1,6 +1,7 @@
 """The Medical Event Data Standard, as the MIMIC_IV_MEDS and meds_etl converters spell it."""
 
 import re
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -33,7 +34,7 @@ KINDS = {
     "procedures": r"^(?:PROCEDURE//ICD//\d+//|ICD9Proc/|ICD10PCS/)(.+)",
     "drugs": r"^(?:MEDICATION//START//|MIMIC_IV_Drug/|NDC/|RxNorm/)(.+)",
 }
-OUTPATIENT, FATAL = r"^Visit/(OP|ER)$", r"/(DIED|DEAD/EXPIRED|EXPIRED)$"
+INPATIENT, FATAL = r"^(HOSPITAL_ADMISSION|MIMIC_IV_Admission|Visit/(ER)?IP$)", r"/(DIED|DEAD/EXPIRED|EXPIRED)$"
 
 
 def read(settings: SourceSettings) -> Records:
@@ -57,6 +58,7 @@ class _Meds:
         self.subject, self.visit_id = table["subject_id"].ids(), table["hadm_id"].ids(optional=True)
         self.time, self.end = parse_dates([table["time"], table["end"]], settings.day_first)
         self.facts = Facts(has_planned=bool(self.code[self.kind["admission"]].matches(PLANNED_ADMISSIONS).any()))
+        self.facts.excluded += Counter({"events of a kind that is not read, such as measurements": table.skipped})
 
     def records(self, dictionary: Path) -> Records:
         sex = self._value("sex")
@@ -116,7 +118,7 @@ class _Meds:
         discharged = np.where(np.isnat(discharged), latest(diagnosis, self.time), discharged)
         first = founding[first]
         ids = label[first].text()
-        stays = (admission & ~self.code.matches(OUTPATIENT)) | discharge
+        stays = (admission & self.code.matches(INPATIENT)) | discharge
         visits = make_visits(
             pc.binary_join_element_wise(self.subject[first].text(), ids, "/") if by_day else ids,
             self.subject.rows[first],

@@ -88,7 +88,7 @@ class _Mimic:
     def _diagnoses(self) -> list[Codes]:
         versioned = ["icd_version"] if self.settings.name == "mimic4" else []
         table = self._scan("diagnoses_icd", ["hadm_id", CODE, *versioned])
-        if "icd_code" in table.integers:
+        if table.holds_integers("icd_code"):
             raise MlrlError(f"{table['icd_code'].origin} {icd.ZEROS_LOST}")
         level = self.settings.code_level
         self._name("d_icd_diagnoses", lambda code, version: icd.diagnosis_token(code, int(version or 9), level))

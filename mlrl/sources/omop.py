@@ -84,7 +84,13 @@ class _Omop:
         return assemble(self.settings, patients, self.visits, readers, self.facts)
 
     def _scan(self, name: str, required: Sequence[Spellings], optional: Sequence[Spellings] = ()) -> Table:
-        return scan(need_table(self.folder, name), required, optional, encoding=self.settings.encoding)
+        return scan(
+            need_table(self.folder, name),
+            required,
+            optional,
+            encoding=self.settings.encoding,
+            bare_tabs=name == "concept",
+        )
 
     def _time(self, table: Table, prefix: str) -> Array:
         day, moment = parse_dates([table[f"{prefix}_date"], table[f"{prefix}_datetime"]], self.settings.day_first)

@@ -70,6 +70,7 @@ class Facts:
     has_planned: bool = False
     follow_up_days: int | None = None
     end: date | None = None
+    icd10_mapped: bool = False
     public: bool = False
     synthetic: bool = False
     features: list[str] = field(default_factory=list)

@@ -4,7 +4,7 @@ import codecs
 import csv
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -28,7 +28,8 @@ Spellings = str | tuple[str, ...]  # the names that a column may have, the prefe
 @dataclass(frozen=True)
 class Table:
     columns: dict[str, Column]
-    integers: frozenset[str] = frozenset()  # the columns that were stored as numbers, not text
+    numeric: frozenset[str] = frozenset()  # the columns that were stored as numbers, not text
+    skipped: int = 0  # the rows that `keep` turned away
 
     def __contains__(self, name: str) -> bool:
         return name in self.columns
@@ -40,8 +41,11 @@ class Table:
         """An optional column that the file lacks is blank."""
         return self.columns[name] if name in self.columns else Column.constant(None, len(self))
 
+    def holds_integers(self, name: str) -> bool:
+        return name in self.numeric and bool(self[name].filled.any()) and not self[name].matches(r"\.").any()
+
     def where(self, rows: np.ndarray) -> "Table":
-        return Table({name: column[rows] for name, column in self.columns.items()}, self.integers)
+        return replace(self, columns={name: column[rows] for name, column in self.columns.items()})
 
 
 def scan(
@@ -52,19 +56,22 @@ def scan(
     encoding: str = "utf-8",
     keep: tuple[str, str] | None = None,
     remedy: str = "",
+    bare_tabs: bool = False,
 ) -> Table:
     """Read the named columns, whatever their letter case. `keep` is a column and a pattern that its rows must match."""
-    wanted = _Wanted(_by_name(required), _by_name(optional), remedy)
+    wanted = _Wanted(_by_name(required), _by_name(optional), remedy, bare_tabs)
     if isinstance(source, pd.DataFrame):
         return _scan_frame(source, wanted)
     paths = [source] if isinstance(source, Path) else source
     chunks: list[dict[str, pa.Array]] = []
-    integers: set[str] = set()
+    numeric: set[str] = set()
+    total = 0
     with tqdm(desc=f"Reading {paths[0].name}", unit=" rows", unit_scale=True, delay=5, leave=False) as progress:
         for path in paths:
             for batch in _batches(path, wanted, encoding):
                 progress.update(batch.num_rows)
-                integers.update(field.name for field in batch.schema if pa.types.is_integer(field.type))
+                total += batch.num_rows
+                numeric.update(field.name for field in batch.schema if _is_number(field.type))
                 if keep:
                     batch = batch.filter(pc.match_substring_regex(_text(batch[keep[0]]), keep[1], ignore_case=True))
                 chunks.append({name: _text(batch[name], name).dictionary_encode() for name in batch.column_names})
@@ -78,7 +85,7 @@ def scan(
         encoded = pa.chunked_array(parts).combine_chunks()
         rows = encoded.indices.fill_null(-1).to_numpy()
         columns[name] = Column.from_cells(encoded.dictionary, rows, f"{paths[0].name}, column {name}")
-    return _without_blank_rows(Table(columns, frozenset(integers)))
+    return _without_blank_rows(Table(columns, frozenset(numeric), total - sum(lengths)))
 
 
 def find_table(folder: Path, name: str, subfolder: str = "") -> Path | None:
@@ -102,6 +109,7 @@ class _Wanted:
     required: Mapping[str, tuple[str, ...]]
     optional: Mapping[str, tuple[str, ...]]
     remedy: str
+    bare_tabs: bool  # whether quotes are plain text when the separator is a tab
 
     def count_in(self, header: Iterable[str]) -> int:
         present = set(map(_plain, header))
@@ -133,6 +141,10 @@ def _plain(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", name.strip(' \t\xa0\ufeff"').casefold())
 
 
+def _is_number(kind: pa.DataType) -> bool:
+    return pa.types.is_integer(kind) or pa.types.is_floating(kind)
+
+
 def _text(cells: pa.Array, name: str = "") -> pa.Array:
     if pa.types.is_floating(cells.type):
         # Arrow prints large floats with an exponent, which would spoil ids that are still exact.
@@ -153,7 +165,7 @@ def _without_blank_rows(table: Table) -> Table:
 
 
 def _scan_frame(frame: pd.DataFrame, wanted: _Wanted) -> Table:
-    columns, integers = {}, set()
+    columns, numeric = {}, set()
     for name, position in wanted.locate([str(label) for label in frame.columns], "The frame").items():
         series = frame[frame.columns[position]]
         try:
@@ -161,10 +173,10 @@ def _scan_frame(frame: pd.DataFrame, wanted: _Wanted) -> Table:
         except (pa.ArrowInvalid, pa.ArrowTypeError):  # cells of mixed types
             cells = pa.array(series.astype("string"))
         cells = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
-        if pa.types.is_integer(cells.type):
-            integers.add(name)
+        if _is_number(cells.type):
+            numeric.add(name)
         columns[name] = Column.from_cells(_text(cells, name), None, f"The frame, column {name}")
-    return _without_blank_rows(Table(columns, frozenset(integers)))
+    return _without_blank_rows(Table(columns, frozenset(numeric)))
 
 
 def _batches(path: Path, wanted: _Wanted, encoding: str) -> Iterator[pa.RecordBatch]:
@@ -203,8 +215,8 @@ def _text_batches(path: Path, wanted: _Wanted, encoding: str) -> Iterator[pa.Rec
     yield pa.record_batch({name: pa.array([], pa.string()) for name in positions})
     if not any(lines[header_line + 1 :]):
         return
-    last, last_cell = str(len(header) - 1), b""
-    types = {last: pa.binary()} | dict.fromkeys(positions.values(), pa.string())
+    names = list(map(str, range(len(header))))
+    quote = False if separator == "\t" and wanted.bare_tabs else '"'
     with pa.input_stream(str(path), compression) as stream:
         for batch in pyarrow.csv.open_csv(
             stream,
@@ -212,16 +224,28 @@ def _text_batches(path: Path, wanted: _Wanted, encoding: str) -> Iterator[pa.Rec
                 use_threads=False,
                 block_size=BLOCK_BYTES,
                 skip_rows=header_line + 1,
-                column_names=list(map(str, range(len(header)))),
+                column_names=names,
                 encoding=encoding,
             ),
-            pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True, invalid_row_handler=_skip_if_blank),
-            pyarrow.csv.ConvertOptions(column_types=types, include_columns=list(types)),
+            pyarrow.csv.ParseOptions(
+                delimiter=separator, quote_char=quote, newlines_in_values=True, invalid_row_handler=_skip_if_blank
+            ),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.binary()) | dict.fromkeys(positions.values(), pa.string())
+            ),
         ):
-            last_cell = batch[last][-1].cast(pa.binary()).as_py() if batch.num_rows else last_cell
+            _check_quotes(batch, separator, path)
             yield pa.record_batch({name: batch[position] for name, position in positions.items()})
-    if b"\n" in last_cell and last_cell.count(separator.encode()) >= len(header) - 1:
-        raise MlrlError(f"{path} has a quote that is never closed, before {last_cell[:40]!r}. Close or remove it.")
+
+
+def _check_quotes(batch: pa.RecordBatch, separator: str, path: Path) -> None:
+    """A stray quote, in any column, swallows the rows after it into one cell. Such a cell still has their shape."""
+    for cells in batch.columns:
+        if cells.buffers()[2] is not None and b"\n" in cells.buffers()[2].to_pybytes():
+            for cell in cells.filter(pc.match_substring(cells, "\n")).cast(pa.binary()).to_pylist():
+                rows = len([line for line in cell.splitlines()[1:] if line.strip()])
+                if rows and cell.count(separator.encode()) == rows * (batch.num_columns - 1):
+                    raise MlrlError(f"{path} has a stray quote before {cell[:40]!r}, which hides rows. Remove it.")
 
 
 def _find_header(lines: list[str], wanted: _Wanted) -> tuple[int, str, list[str]]:

@@ -13,7 +13,7 @@ from pydantic import Field, field_validator
 from mlrl.arrays import Array
 from mlrl.errors import MlrlError
 from mlrl.sources import icd
-from mlrl.sources.assemble import assemble, died_during, make_visits, plain_sex
+from mlrl.sources.assemble import DEATH_MARKERS, assemble, died_during, make_visits, plain_sex
 from mlrl.sources.column import BLANK, Column
 from mlrl.sources.dates import NO_TIME, parse_dates
 from mlrl.sources.records import DESTINATION, Codes, Facts, Patients, Records
@@ -76,6 +76,7 @@ def read(settings: Settings, frame: pd.DataFrame | None = None) -> Records:
         given = visit.agreed(column[role], np.where(column[role].filled, column[role].flags(), BLANK), BLANK)
         return np.where(given == BLANK, blank, given == 1)
 
+    ended_in_death = np.bincount(visit.row, column[DESTINATION].matches(DEATH_MARKERS)) > 0
     sex = plain_sex(column["sex"])
     patients = Patients(patient.ids(), birth, replace(sex, rows=patient.agreed(sex, sex.rows, BLANK)), death)
     visits = make_visits(
@@ -83,21 +84,24 @@ def read(settings: Settings, frame: pd.DataFrame | None = None) -> Records:
         patient.row[visit.first],
         admitted,
         discharged,
-        died=flag("died", False),
+        died=flag("died", False) | ended_in_death,
         inpatient=flag("inpatient", True),
         planned=flag("planned", False),
     )
-    if not has["died"]:
+    marked = has["died"] or bool(ended_in_death.any())
+    if not marked:
         visits = replace(visits, died=died_during(visits, death))
     facts = Facts(
-        has_death_dates=has["death_date"], has_fatal_visits=has["died"] or has["death_date"], has_planned=has["planned"]
+        has_death_dates=has["death_date"], has_fatal_visits=marked or has["death_date"], has_planned=has["planned"]
     )
 
     def events(feature: str) -> list[Codes]:
         return [text_codes(EVENT_FIELDS[feature], visit.row, table[name]) for name in settings.headings(feature)]
 
     def fields(feature: str) -> list[Codes]:
-        parts = [codes for name in settings.headings(feature) for codes in mixed_codes(name, visit.row, table[name], facts)]
+        parts = [
+            codes for name in settings.headings(feature) for codes in mixed_codes(name, visit.row, table[name], facts)
+        ]
         return [*parts, text_codes(DESTINATION, visit.row, column[DESTINATION])] if feature == "encounter" else parts
 
     readers: dict[str, Callable[[], list[Codes]]] = {
@@ -139,7 +143,7 @@ def _diagnoses(table: Table, visit: Array, settings: Settings, facts: Facts) -> 
     if settings.icd_version == "other":
         facts.exclude("diagnoses rows with a blank code", ~code.filled)
         return text_codes("code", visit[rows], code)
-    if table.integers.intersection(headings) and not settings.pad_codes:
+    if any(map(table.holds_integers, headings)) and not settings.pad_codes:
         raise MlrlError(f"{code.origin} {icd.ZEROS_LOST}")
     version = table[settings.heading("icd_version")][rows]
     if settings.icd_version and not version.filled.any():

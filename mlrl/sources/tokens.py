@@ -6,7 +6,7 @@ import numpy as np
 
 from mlrl.arrays import Array
 from mlrl.sources.column import BLANK, Column
-from mlrl.sources.dates import DAY, day_of
+from mlrl.sources.dates import DAY, SECOND, day_of
 from mlrl.sources.records import Codes, Facts, Visits
 
 PLANNED_ADMISSIONS = r"ELECTIVE|SURGICAL SAME DAY ADMISSION"
@@ -42,7 +42,7 @@ def known_by_discharge(feature: str, visit: Array, time: Array, visits: Visits, 
     """Which events are known at their visit's discharge. A discharge with no clock time ends with its day."""
     end = np.where(
         visits.discharged == day_of(visits.discharged),
-        visits.discharged + DAY - np.timedelta64(1, "s"),
+        visits.discharged + DAY - SECOND,
         visits.discharged,
     )
     late = (visit != BLANK) & (time > end[visit])

@@ -15,10 +15,10 @@ RUN_FILE, RESULT_FILE = "run.json", "result.json"
 OUTPUTS = (RUN_FILE, RESULT_FILE, "cohort.json", "splits.parquet", "predictions.parquet", "curves.csv", "summary.csv")
 
 
-def is_finished(folder: Path, identity: Mapping[str, Any]) -> bool:
+def is_finished(folder: Path, identity: Mapping[str, Any], resuming: bool = False) -> bool:
     """Refuses a folder whose work belongs to a run with other settings or data."""
     finished = (folder / RESULT_FILE).exists()
-    if not finished and not last_checkpoint(folder).exists():
+    if not (finished or resuming or last_checkpoint(folder).exists()):
         return False
     state = "a finished" if finished else "an interrupted"
     saved = read_json(folder / RESULT_FILE) if finished else read_json(folder / RUN_FILE)["identity"]

@@ -36,7 +36,7 @@ class Inputs:
         records = as_read_by(model.card.task, records)
         tokens = VisitTokens.of(records, model.vocabulary.bins)
         unknown = model.vocabulary.encode(tokens) == UNKNOWN
-        _check_readable(model, tokens, unknown)
+        _check_readable(model, tokens, unknown, records.facts.icd10_mapped)
         return cls(records, tokens, Timelines.encode(records, tokens, model.vocabulary, model.card.max_visits), unknown)
 
     def histories(self, at: At) -> Histories:
@@ -54,6 +54,8 @@ class Inputs:
 
 def settings_for(card: ModelCard, values: Mapping[str, Any]) -> SourceSettings:
     """The user says where the data is; the model says what is read from it."""
+    if values["name"] == "omop" and not values["condition_types"]:
+        values = {**values, "condition_types": card.condition_types}
     return source_settings({**values, "code_level": card.code_level, "features": card.features})
 
 
@@ -72,9 +74,11 @@ def _by_field(tokens: VisitTokens, counts: Array) -> Counter[str]:
     return +fields
 
 
-def _check_readable(model: SavedModel, tokens: VisitTokens, unknown: Array) -> None:
+def _check_readable(model: SavedModel, tokens: VisitTokens, unknown: Array, icd10_mapped: bool) -> None:
     present = _by_field(tokens, np.bincount(tokens.ids, minlength=len(tokens.names)))
     unread = _by_field(tokens, np.bincount(tokens.ids[unknown], minlength=len(tokens.names)))
+    if present["icd10"] and model.card.icd10_mapped and not icd10_mapped:
+        raise MlrlError("The model was trained with ICD-10 mapped to ICD-9. Give the same map with data.icd_map=FILE.")
     diagnoses = sum(present[field] for field in DIAGNOSIS_FIELDS)
     foreign = [field for field in DIAGNOSIS_FIELDS if present[field] and field not in model.vocabulary.fields]
     if sum(present[field] for field in foreign) > MOST_FOREIGN * diagnoses:

@@ -50,12 +50,14 @@ class Job(Settings):
     test: bool
 
 
-def run_job(job: Job, cohort: Cohort, settings: Mapping[str, Any], folder: Path, group: str) -> dict[str, Any] | None:
+def run_job(
+    job: Job, cohort: Cohort, settings: Mapping[str, Any], folder: Path, group: str, resuming: bool
+) -> dict[str, Any] | None:
     """Returns the result, or None in any process but the first. `settings` are the job's, flat and free of paths."""
     optimizer, logger = Optimizer.parse(job.optimizer, "optimizer"), Logger.parse(job.logger, "logger")
     make_trainer(job.trainer, None, [])  # refuses bad settings before anything is written
     identity = {"seed": job.seed, "fold": cohort.settings.fold, "settings": settings, **cohort.fingerprints()}
-    if is_finished(folder, identity):
+    if is_finished(folder, identity, resuming):
         return read_json(folder / RESULT_FILE) if is_first_process() else None
     torch.manual_seed(job.seed)
     model, data = build_model(job.model, cohort.vocabulary), CohortData(cohort, optimizer.batch_size, job.seed)
@@ -114,6 +116,8 @@ def _evaluate_and_save(job: Job, model: Model, data: CohortData, folder: Path) -
             "task": cohort.task.model_copy(update={"path": None}),
             "code_level": job.data["code_level"],
             "features": cohort.facts.features,
+            "icd10_mapped": cohort.facts.icd10_mapped,
+            "condition_types": job.data.get("condition_types"),
             "max_visits": cohort.settings.max_visits,
             "synthetic": cohort.facts.synthetic,
             "threshold": threshold,

@@ -30,6 +30,8 @@ class ModelCard(Settings):
     task: Task
     code_level: CodeLevel
     features: list[Feature]
+    icd10_mapped: bool
+    condition_types: list[int] | None
     max_visits: int
     synthetic: bool
     threshold: float
@@ -49,9 +51,15 @@ class SavedModel:
     def probabilities(self, histories: Histories) -> Array:
         return self.card.calibration(logits_of(self.module, histories))
 
+    def _serialised(self) -> tuple[dict[str, Any], bytes]:
+        weights = {name: value.contiguous() for name, value in self.module.state_dict().items()}
+        return self.card.model_dump(mode="json"), safetensors.torch.save(weights)
+
+    def checksum(self) -> str:
+        return _checksum(*self._serialised())
+
     def save(self, folder: Path) -> None:
-        weights = safetensors.torch.save({name: value.contiguous() for name, value in self.module.state_dict().items()})
-        card = self.card.model_dump(mode="json")
+        card, weights = self._serialised()
         with replacing(folder / WEIGHTS, private=False) as draft:
             draft.write_bytes(weights)
         write_json(folder / CARD, {"format": FORMAT, "sha256": _checksum(card, weights), **card})
