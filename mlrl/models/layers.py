@@ -85,10 +85,6 @@ class CodeAttention(nn.Module):
         self.qkv = Linear(width, 3 * width, bias=False)
         self.w_o = nn.Linear(width, width, bias=False)
         self.w_c = nn.Linear(width, width)
-        # PyTorch's default shrinks a signal at each of these layers, until W_c's bias drowns the codes.
-        for layer in (self.qkv, self.w_o, self.w_c):
-            nn.init.kaiming_uniform_(layer.weight, nonlinearity="linear")
-        nn.init.zeros_(self.w_c.bias)
 
     def forward(self, embeddings: Tensor, batch: Batch) -> Tensor:
         """[U, width] to [K, width]."""
