@@ -58,6 +58,7 @@ class SweepStart(Callback):
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
         folder = Path(config.hydra.sweep.dir)
         self.started.append((folder, config.get("reference")))
+        print(f"If this sweep is interrupted, run it again with hydra.sweep.dir={folder}", flush=True)
         for failure in folder.glob(f"*/{FAILURE_FILE}"):  # an earlier attempt's, which this one supersedes
             failure.unlink()
 

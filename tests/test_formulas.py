@@ -66,6 +66,14 @@ def test_mlrl_at_the_papers_sizes_equals_its_formulas(count, monkeypatch):
     assert_same_gradients(model, model.loss(batch), binary_cross_entropy_with_logits(logit, label) + penalty.mean())
 
 
+def test_attention_within_sets_larger_than_a_heads_depth():
+    table, members = torch.randn(9, 12, requires_grad=True), torch.tensor([0, 1, 2, 3, 4, 5, 8, 2, 0])
+    fast = ops.attend_within_sets(table, members, [(0, 1), (2, 2), (5, 1)], heads=2)
+    plain = torch.cat([reference.multi_head(*table[rows].chunk(3, 1), 2) for rows in members.split([2, 2, 5])])
+    assert_close(fast, plain)
+    assert_close(*(torch.autograd.grad(result.square().sum(), table) for result in (fast, plain)))
+
+
 @pytest.mark.parametrize("name", ["bilstm", "retain"])
 def test_recurrent_models_equal_pytorchs_layers(name):
     model, histories = make(name), random_histories(12)

@@ -7,7 +7,7 @@ defaults:
 hydra:
   sweeper:
     params:
-      optimizer.learning_rate: choice(0.001, 0.003, 0.01)
+      optimizer.learning_rate: choice(0.002, 0.005, 0.01)
       optimizer.weight_decay: choice(0.0, 0.3, 1.0, 3.0)
-      model.code_dropout: choice(0.1, 0.2, 0.3, 0.4, 0.5)
+      model.code_dropout: choice(0.05, 0.1, 0.2, 0.4)
       model.dropout: choice(0.1, 0.3, 0.5)

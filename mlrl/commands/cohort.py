@@ -13,6 +13,8 @@ from mlrl.files import check_not_inputs, write_json
 from mlrl.report.console import cohort_text
 from mlrl.sources.settings import UserPath
 
+TRAINING_KEYS = ("optimizer", "trainer", "threshold", "calibrate")  # which an experiment sets too
+
 
 class Arguments(Settings):
     data: dict[str, Any]
@@ -22,7 +24,7 @@ class Arguments(Settings):
 
 def main(config: DictConfig) -> None:
     values = plain(config)
-    out: Path | None = Arguments.parse(values).out
+    out: Path | None = Arguments.parse({key: value for key, value in values.items() if key not in TRAINING_KEYS}).out
     if out:
         check_not_inputs([out / "cohort.json", out / "samples.parquet"], input_paths(values))
         if (out / "result.json").exists():

@@ -12,7 +12,7 @@ from mlrl.data.batch import Groups
 # does not, but it first compiles a kernel for each new shape, so small products are better off without it.
 HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 ONEDNN_MIN_MULTIPLICATIONS = 20_000_000
-ROWS_PER_CHUNK = 512
+ROWS_PER_CHUNK = 2048
 
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -65,18 +65,18 @@ def attend_within_sets(table: Tensor, members: Tensor, groups: Groups, heads: in
 
     `table` [rows, 3 * width] holds queries, keys and values, and `members` names its rows, set after set. Sets of one
     size stack without padding or masks. They are taken a cache-sized chunk at a time, and the backward pass computes
-    the weights again, so memory does not grow with the square of a set's size.
+    large sets' weights again, so memory does not grow with the square of a set's size.
     """
     with torch.autocast(table.device.type, enabled=False):
         return _SetAttention.apply(table.to(torch.promote_types(table.dtype, torch.float32)), members, groups, heads)
 
 
-def _chunks(table: Tensor, members: Tensor, groups: Groups, heads: int) -> Iterator[tuple[slice, int, Tensor, Tensor]]:
-    """Each chunk's rows, its number of sets, its Q, K and V [3, sets * heads, size, d] and its transposed weights."""
+def _chunks(table: Tensor, members: Tensor, groups: Groups, heads: int) -> Iterator[tuple[slice, int, Tensor]]:
+    """Each chunk's rows, its number of sets, and its Q, K and V [3, sets * heads, size, depth]."""
     depth = table.shape[1] // (3 * heads)
     by_head = table.view(-1, depth)
     parts = torch.arange(3 * heads, device=table.device).view(3, 1, heads, 1)
-    rows_per_chunk = ROWS_PER_CHUNK if table.is_cpu else 64 * ROWS_PER_CHUNK
+    rows_per_chunk = ROWS_PER_CHUNK if table.is_cpu else 16 * ROWS_PER_CHUNK
     first_part, start = members * (3 * heads), 0
     for size, count in groups:
         step = max(rows_per_chunk // max(size, 1), 1)
@@ -84,9 +84,12 @@ def _chunks(table: Tensor, members: Tensor, groups: Groups, heads: int) -> Itera
             sets = min(step, count - done)
             rows = slice(start, start := start + sets * size)
             index = first_part[rows].view(1, sets, 1, size) + parts
-            qkv = by_head.index_select(0, index.view(-1)).view(3, sets * heads, size, depth)
-            # Keys index the rows, because softmax is vectorised better down short columns than along short rows.
-            yield rows, sets, qkv, torch.bmm(qkv[1], qkv[0].mT).mul_(depth**-0.5).softmax(1)
+            yield rows, sets, by_head.index_select(0, index.view(-1)).view(3, sets * heads, size, depth)
+
+
+def _weights(qkv: Tensor) -> Tensor:
+    """Transposed, with keys as rows: softmax is vectorised better down short columns than along short rows."""
+    return torch.bmm(qkv[1], qkv[0].mT).mul_(qkv.shape[3] ** -0.5).softmax(1)
 
 
 class _SetAttention(torch.autograd.Function):
@@ -96,7 +99,11 @@ class _SetAttention(torch.autograd.Function):
         ctx.save_for_backward(table, members)
         ctx.groups, ctx.heads = groups, heads
         joined = table.new_empty(len(members), table.shape[1] // 3)
-        for rows, sets, qkv, weights in _chunks(table, members, groups, heads):
+        ctx.kept = {}
+        for rows, sets, qkv in _chunks(table, members, groups, heads):
+            weights = _weights(qkv)
+            if ctx.needs_input_grad[0] and qkv.shape[2] <= qkv.shape[3]:  # then they are no larger than the output
+                ctx.kept[rows.start] = weights
             mixed = torch.bmm(weights.mT, qkv[2]).unflatten(0, (sets, heads))
             joined[rows].view(sets, -1, heads, qkv.shape[3]).copy_(mixed.transpose(1, 2))
         return joined
@@ -106,7 +113,8 @@ class _SetAttention(torch.autograd.Function):
         table, members = ctx.saved_tensors
         heads, total = ctx.heads, torch.zeros_like(table)
         with torch.autocast(table.device.type, enabled=False):
-            for rows, sets, qkv, weights in _chunks(table, members, ctx.groups, heads):
+            for rows, sets, qkv in _chunks(table, members, ctx.groups, heads):
+                weights = ctx.kept[rows.start] if rows.start in ctx.kept else _weights(qkv)
                 size, depth = qkv.shape[2:]
                 of_mixed = gradient[rows].reshape(sets, size, heads, depth).transpose(1, 2).reshape(-1, size, depth)
                 of_scores = torch.bmm(qkv[2], of_mixed.mT).mul_(weights)

@@ -146,7 +146,7 @@ def code_map(points: Array, chapters: Sequence[str], labels: Sequence[str]) -> F
 
 def _plot(x_label: str, y_label: str) -> tuple[Figure, Any]:
     figure = Figure(figsize=(4.2, 3.3))
-    figure.subplots_adjust(left=0.16, right=0.97, bottom=0.14, top=0.96)
+    figure.subplots_adjust(left=0.19, right=0.97, bottom=0.14, top=0.96)
     return figure, figure.subplots(subplot_kw={"xlabel": x_label, "ylabel": y_label})
 
 
