@@ -3,6 +3,7 @@ defaults:
   - command
 
 runs: ???
+reference: null # for the report that follows
 classifiers: [lr, mlp, lstm, rf, svm]
 
 hydra:

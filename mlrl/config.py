@@ -1,4 +1,4 @@
-"""Where conf/ is, and the view of a config that may be shared and compared."""
+"""Where conf/ is, how a job's end is marked, and the view of a config that may be shared and compared."""
 
 import hashlib
 import json
@@ -8,7 +8,7 @@ from typing import Any
 
 _PACKAGE = Path(__file__).resolve().parent
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
-FAILURE_FILE = "failure.txt"
+RESULT_FILE, RESULT_FORMAT, FAILURE_FILE = "result.json", 1, "failure.txt"
 PATH_KEYS = ("data.path", "data.splits", "data.icd_map", "task.path")
 HARDWARE_KEYS = ("trainer.accelerator", "trainer.devices", "trainer.num_nodes", "trainer.strategy")
 # Repeats of one experiment differ in the first two, and the rest only say where and how it ran.

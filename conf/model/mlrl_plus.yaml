@@ -8,9 +8,9 @@ model:
   auxiliary: 1.0 # the weight of the further outcomes
   code_dropout: 0.4
   field_dropout: 0.1 # for tokens other than ICD diagnoses
-  dropout: 0.2
+  dropout: 0.3
   averaged_epochs: 1.5
 optimizer:
-  learning_rate: 0.005
-  weight_decay: 0.5
+  learning_rate: 0.002
+  weight_decay: 0.0
   patience: 3

@@ -7,7 +7,7 @@ from omegaconf import DictConfig
 
 from mlrl.cohort.describe import describe, write_samples
 from mlrl.commands.common import load_cohort, plain
-from mlrl.config import input_paths
+from mlrl.config import RESULT_FILE, input_paths
 from mlrl.errors import MlrlError, Settings
 from mlrl.files import check_not_inputs, write_json
 from mlrl.report.console import cohort_text
@@ -27,7 +27,7 @@ def main(config: DictConfig) -> None:
     out: Path | None = Arguments.parse({key: value for key, value in values.items() if key not in TRAINING_KEYS}).out
     if out:
         check_not_inputs([out / "cohort.json", out / "samples.parquet"], input_paths(values))
-        if (out / "result.json").exists():
+        if (out / RESULT_FILE).exists():
             raise MlrlError(f"{out} holds a finished run. Choose another folder for out.")
     cohort = load_cohort(values)
     description = describe(cohort)

@@ -12,18 +12,18 @@ from mlrl.cohort.splits import LEFT_OUT, TEST, CohortSettings
 from mlrl.cohort.tasks import Task, make_samples
 from mlrl.commands.common import source_keys
 from mlrl.commands.using import Use
-from mlrl.config import shareable_settings
+from mlrl.config import RESULT_FILE, RESULT_FORMAT, shareable_settings
 from mlrl.data.histories import Histories
 from mlrl.errors import MlrlError
 from mlrl.evaluation.assessment import assess
 from mlrl.files import write_json, write_table
-from mlrl.report.console import cohort_text, result_text
+from mlrl.report.console import counts_text, result_text
 from mlrl.report.page import write_report
 from mlrl.sources.column import Column
 from mlrl.sources.scan import scan
-from mlrl.training.folder import OUTPUTS, RESULT_FILE, RUN_FILE
+from mlrl.training.folder import OUTPUTS, RUN_FILE
 from mlrl.training.inputs import Inputs, settings_for
-from mlrl.training.job import RESULT_FORMAT, predictions_table, versions
+from mlrl.training.job import predictions_table, versions
 from mlrl.training.saved import SavedModel
 
 
@@ -41,15 +41,11 @@ def main(config: DictConfig) -> None:
     inputs = arguments.read(model)
     cohort = _cohort(arguments, model, inputs, task, seen)
     last, label = cohort.samples.last, cohort.samples.label
-    description = describe(cohort)
-    print(
-        cohort_text(
-            description | {"excluded": cohort.facts.excluded - inputs.records.facts.excluded, "noted": {}}, table1=False
-        ).partition("\n")[2]
-    )
+    left_out = counts_text(cohort.facts.excluded - inputs.records.facts.excluded, {})
+    print(*left_out, f"Testing on {len(label):,} samples, {label.sum():,} of them positive.", sep="\n")
     if not all(cohort.patients_by_outcome(TEST)):
         raise MlrlError(
-            f"The {len(label):,} samples that are left hold {label.sum():,} positives; metrics need both outcomes. "
+            "Metrics need both outcomes among the samples that are left. "
             "If these are other people who happen to have the training patients' ids, set patients_are_new=true."
         )
     probability = model.probabilities(Histories.ending_at(inputs.timelines, last))
@@ -70,7 +66,7 @@ def main(config: DictConfig) -> None:
         **assess(cohort.records, task, last, label, probability, model.card.threshold, smoke_test),
         "versions": versions(),
     }
-    write_json(out / "cohort.json", description)
+    write_json(out / "cohort.json", describe(cohort))
     write_table(
         out / "predictions.parquet", predictions_table(cohort.records, last, label, probability, TEST), private=True
     )

@@ -28,6 +28,7 @@ from mlrl.training.saved import SavedModel
 
 class Arguments(Settings):
     runs: UserPath
+    reference: str | None
     classifiers: list[Classifier]
 
 
@@ -36,12 +37,15 @@ def main(config: DictConfig) -> None:
     tested = [run for run in find_runs(arguments.runs) if run.result["test"] and not run.result.get("external")]
     if not tested or not arguments.classifiers:
         raise MlrlError(f"Probing needs a classifier and a tested run, and {arguments.runs} gives no such pair.")
-    labelled = [(row.label, run) for comparison in compare(tested) for row in comparison.rows for run in row.runs]
+    labelled = [
+        (row.label, run)
+        for comparison in compare(tested, arguments.reference)
+        for row in comparison.rows
+        for run in row.runs
+    ]
     read, raw_done = LatestRecords(), set()
     rows: list[dict[str, Any]] = []
-    several_inputs = len({(run.result["fingerprint"], run.result["inputs_fingerprint"]) for run in tested}) > len(
-        {run.result["fingerprint"] for run in tested}
-    )
+    several_inputs = len({run.result["inputs_fingerprint"] for run in tested}) > 1
     for label, run in sorted(labelled, key=lambda pair: pair[1].result["inputs_fingerprint"]):
         saved = saved_config(run.folder)
         cohort = load_cohort(saved, read)
@@ -61,7 +65,7 @@ def main(config: DictConfig) -> None:
     write_table(arguments.runs / "probes.csv", probes, private=False)
     for _, alike in probes.groupby("fingerprint"):
         print(f"\n{table_text(probe_table(alike))}")
-    print(f"Report: {write_report(arguments.runs).path}")
+    print(f"Report: {write_report(arguments.runs, arguments.reference).path}")
 
 
 def _probe_all(

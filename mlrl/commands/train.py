@@ -16,7 +16,15 @@ from omegaconf import DictConfig, OmegaConf
 from mlrl.arrays import digest
 from mlrl.cohort.describe import describe
 from mlrl.commands.common import LatestRecords, load_cohort, plain
-from mlrl.config import FAILURE_FILE, HARDWARE_KEYS, PATH_KEYS, input_paths, shareable_settings, with_absolute_paths
+from mlrl.config import (
+    FAILURE_FILE,
+    HARDWARE_KEYS,
+    PATH_KEYS,
+    RESULT_FILE,
+    input_paths,
+    shareable_settings,
+    with_absolute_paths,
+)
 from mlrl.errors import MlrlError
 from mlrl.files import check_not_inputs, write_text
 from mlrl.report.console import cohort_text, job_line, result_text
@@ -24,7 +32,7 @@ from mlrl.sources import read_records
 from mlrl.sources.records import Records
 from mlrl.sources.settings import SourceSettings
 from mlrl.training.fit import is_first_process
-from mlrl.training.folder import OUTPUTS, RESULT_FILE, RUN_FILE, saved_config
+from mlrl.training.folder import OUTPUTS, RUN_FILE, saved_config
 from mlrl.training.job import Job, run_job
 
 
@@ -69,13 +77,9 @@ def _resumed(saved: dict[str, Any], composed: dict[str, Any], overrides: list[st
         if group == "logger":
             saved[group] = composed[group]
         elif key == "trainer":
-            hardware = [key.partition(".")[2] for key in HARDWARE_KEYS]
-            saved[key] = {
-                k: v
-                for part in (saved, composed)
-                for k, v in part[key].items()
-                if (k in hardware) == (part is composed)
-            }
+            hardware = {key.removeprefix("trainer.") for key in HARDWARE_KEYS}
+            saved[key] = {name: value for name, value in saved[key].items() if name not in hardware}
+            saved[key] |= {name: value for name, value in composed[key].items() if name in hardware}
         elif key in (*PATH_KEYS, *HARDWARE_KEYS):
             saved[group][name] = composed[group][name]
         elif key not in ("resume", "experiment"):

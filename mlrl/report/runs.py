@@ -7,11 +7,9 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from mlrl.config import FAILURE_FILE
+from mlrl.config import FAILURE_FILE, RESULT_FILE, RESULT_FORMAT
 from mlrl.errors import MlrlError
 from mlrl.files import read_json
-
-NEWEST_FORMAT = 1
 
 
 @dataclass(frozen=True)
@@ -38,12 +36,12 @@ class Run:
 
 
 def find_runs(folder: Path) -> list[Run]:
-    runs = [Run(path.parent, read_json(path)) for path in sorted(folder.rglob("result.json"))]
+    runs = [Run(path.parent, read_json(path)) for path in sorted(folder.rglob(RESULT_FILE))]
     runs = [run for run in runs if isinstance(run.result, dict) and "fingerprint" in run.result]
     if not runs:
         raise MlrlError(f"There is no finished run (result.json) in or below {folder}.")
     for run in runs:
-        if run.result["format"] > NEWEST_FORMAT:
+        if run.result["format"] > RESULT_FORMAT:
             raise MlrlError(f"{run.folder} was written by a newer mlrl. Upgrade mlrl.")
     return runs
 

@@ -7,11 +7,12 @@ from typing import Any
 
 import filelock
 
+from mlrl.config import RESULT_FILE
 from mlrl.errors import MlrlError
 from mlrl.files import read_json, write_json, writing
 from mlrl.training.progress import last_checkpoint
 
-RUN_FILE, RESULT_FILE = "run.json", "result.json"
+RUN_FILE = "run.json"
 OUTPUTS = (RUN_FILE, RESULT_FILE, "cohort.json", "splits.parquet", "predictions.parquet", "curves.csv", "summary.csv")
 
 

@@ -16,6 +16,7 @@ from mlrl.arrays import Array
 from mlrl.cohort.cohort import Cohort, identify
 from mlrl.cohort.describe import describe
 from mlrl.cohort.splits import SPLIT_NAMES, TEST, VAL
+from mlrl.config import RESULT_FILE, RESULT_FORMAT
 from mlrl.data.datamodule import CohortData
 from mlrl.errors import Settings
 from mlrl.evaluation.assessment import assess
@@ -27,12 +28,10 @@ from mlrl.models import build_model
 from mlrl.models.base import Model, Optimizer
 from mlrl.sources.records import Records
 from mlrl.training.fit import fit, is_first_process, make_trainer
-from mlrl.training.folder import RESULT_FILE, claimed, is_finished
+from mlrl.training.folder import claimed, is_finished
 from mlrl.training.inputs import usual_fields
 from mlrl.training.saved import ModelCard, SavedModel, logits_of
 from mlrl.training.tracking import Logger, Tracker
-
-RESULT_FORMAT = 1
 
 
 class Job(Settings):
