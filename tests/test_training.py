@@ -20,7 +20,8 @@ def test_the_run_folder(trained):
     assert [result[key] for key in ("model", "data", "task", "seed", "fold")] == ["mlrl", "table", "mortality", 0, 0]
     assert {path.name for path in (run.folder / "checkpoints").iterdir()} == {"best.ckpt", "last.ckpt"}
     assert not predictions.duplicated(["patient_id", "visit_id"]).any()
-    splits = pd.read_parquet(run.folder / "splits.parquet").set_index("patient_id", verify_integrity=True)["split"]
+    splits = pd.read_parquet(run.folder / "splits.parquet").set_index("patient_id")["split"]
+    assert splits.index.is_unique
     assert splits[predictions["patient_id"]].tolist() == predictions["split"].tolist()
     for split, rows in predictions.groupby("split"):
         assert (

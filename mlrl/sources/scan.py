@@ -3,7 +3,9 @@
 import codecs
 import csv
 import re
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -217,7 +219,7 @@ def _text_batches(path: Path, wanted: _Wanted, encoding: str) -> Iterator[pa.Rec
         return
     names = list(map(str, range(len(header))))
     quote = False if separator == "\t" and wanted.bare_tabs else '"'
-    with pa.input_stream(str(path), compression) as stream:
+    with pa.input_stream(str(path), compression) as stream, _quiet_row_handler():
         for batch in pyarrow.csv.open_csv(
             stream,
             pyarrow.csv.ReadOptions(
@@ -256,6 +258,17 @@ def _find_header(lines: list[str], wanted: _Wanted) -> tuple[int, str, list[str]
         for separator in SEPARATORS
     ]
     return max(rows, key=lambda row: (wanted.count_in(row[2]), len(row[2]) > 1, -row[0], len(row[2])))
+
+
+@contextmanager
+def _quiet_row_handler() -> Iterator[None]:
+    """Arrow prints a traceback when it cannot decode a bad row for the handler, and then raises its usual error."""
+    hook = sys.unraisablehook
+    sys.unraisablehook = lambda report: None if report.object is _skip_if_blank else hook(report)
+    try:
+        yield
+    finally:
+        sys.unraisablehook = hook
 
 
 def _skip_if_blank(row: pyarrow.csv.InvalidRow) -> str:
