@@ -99,7 +99,7 @@ def _sections(comparison: Comparison, probes: pd.DataFrame | None) -> list[Secti
         ),
         Section(
             "Paired differences",
-            "Taken within each fold, on the same patients. An interval that holds zero shows no difference.",
+            "Taken within each fold, on the same patients. An interval that holds zero cannot tell the two apart.",
             {"differences": tables.differences_table(comparison)},
         ),
         Section(
