@@ -5,6 +5,7 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -35,9 +36,18 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--data", type=Path, required=True, help="the folder of paper_shape")
 overrides = ["data=mimic3", f"data.path={parser.parse_args().data}/paper_shape", "task=mortality_paper", "trainer=cpu"]
 
-left, right = torch.randn(4000, 1000), torch.randn(1000, 1000)
-rates = [8 / median_seconds(lambda product=product: product(left, right), 20) for product in (torch.mm, ops.linear)]  # type: ignore[misc]
-print(f"float32 products: {rates[0]:.0f} GFLOP/s through torch.mm, {rates[1]:.0f} through mlrl's linear")
+
+def best_rate(product: Callable[[torch.Tensor, torch.Tensor], torch.Tensor]) -> float:
+    """GFLOP/s at the best of several shapes, so that the limit is not understated."""
+    shapes = [(1300, 400, 1600), (4000, 400, 400), (2048, 1024, 1024)]
+    pairs = [(torch.randn(rows, inner), torch.randn(columns, inner)) for rows, inner, columns in shapes]
+    return max(
+        2e-9 * left.numel() * len(right) / median_seconds(partial(product, left, right), 100) for left, right in pairs
+    )
+
+
+rates = best_rate(torch.nn.functional.linear), best_rate(ops.linear)
+print(f"float32 products: {rates[0]:.0f} GFLOP/s through PyTorch's linear, {rates[1]:.0f} through mlrl's")
 
 with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
     config = plain(hydra.compose("train", overrides))
