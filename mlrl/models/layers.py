@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from mlrl.cohort.vocabulary import UNKNOWN
 from mlrl.data.batch import Batch
 from mlrl.errors import MlrlError
-from mlrl.models.ops import Linear, attend_within_sets, linear
+from mlrl.models.ops import Linear, attend_within_sets, full_precision, linear, rows_per_chunk
 
 Pooling = Literal["sum", "mean"]
 RECENCIES = 8
@@ -23,6 +23,7 @@ def code_table(vocabulary_size: int, width: int, std: float) -> nn.Parameter:
 
 
 def sum_rows(values: Tensor, owner: Tensor, owners: int) -> Tensor:
+    values = full_precision(values)
     return values.new_zeros(owners, *values.shape[1:]).index_add_(0, owner, values)
 
 
@@ -61,7 +62,7 @@ def recency(batch: Batch) -> Tensor:
 
 def softmax_over_visits(scores: Tensor, batch: Batch) -> Tensor:
     """[S, rows] scores to weights that sum to one within each sample."""
-    scores = scores.to(torch.promote_types(scores.dtype, torch.float32))
+    scores = full_precision(scores)
     owner = batch.step_sample[:, None].expand_as(scores)
     highest = scores.new_zeros(len(batch), scores.shape[1]).scatter_reduce(
         0, owner, scores.detach(), "amax", include_self=False
@@ -77,23 +78,32 @@ def checked_heads(width: int, heads: int) -> int:
 
 
 class CodeAttention(nn.Module):
-    """W_c MultiHead(E) + b_c for every code, where the heads attend among the codes of one visit."""
+    """The codes of one visit attend to each other, and are then summed."""
 
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
         self.heads = checked_heads(width, heads)
         self.qkv = Linear(width, 3 * width, bias=False)
-        self.w_o = nn.Linear(width, width, bias=False)
-        self.w_c = nn.Linear(width, width)
+        self.w_o = Linear(width, width, bias=False)
+        self.w_c = Linear(width, width)
 
     def forward(self, embeddings: Tensor, batch: Batch) -> Tensor:
-        """[U, width] to [K, width]."""
+        """[U, width] to each code's joined heads [K, width]."""
         # Q, K and V depend on the code alone, so each distinct code is projected once.
-        joined = attend_within_sets(self.qkv(embeddings), batch.token_rank, batch.visit_groups, self.heads)
-        # Nothing nonlinear lies between W_O and W_c, so their product does the work of both.
-        if len(joined) < len(self.w_o.weight):
-            return self.w_c(self.w_o(joined))
-        return linear(joined, linear(self.w_c.weight, self.w_o.weight.T), self.w_c.bias)
+        return attend_within_sets(self.qkv(embeddings), batch.token_rank, batch.visit_groups, self.heads)
+
+    def sum_codes(self, joined: Tensor, batch: Batch) -> Tensor:
+        """The sum of ReLU(W_c W_O joined + b_c) over each visit's codes: [V, width]."""
+        weight = self.w_c.weight
+        if len(joined) < len(weight):
+            joined = self.w_o(joined)
+        else:  # nothing nonlinear lies between W_O and W_c, so their product does the work of both
+            weight = linear(weight, self.w_o.weight.T)
+        visits, rows = full_precision(joined.new_zeros(batch.visit_count, len(weight))), rows_per_chunk(joined)
+        # A chunk stays in the cache from the product to the sum, and again on the way back.
+        for chunk, owner in zip(joined.split(rows), batch.token_visit.split(rows), strict=True):
+            visits.index_add_(0, owner, full_precision(linear(chunk, weight, self.w_c.bias).relu_()))
+        return visits
 
 
 class BiLSTM(nn.Module):

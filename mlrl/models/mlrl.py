@@ -7,7 +7,7 @@ from mlrl import errors
 from mlrl.cohort.vocabulary import Vocabulary
 from mlrl.data.batch import Batch
 from mlrl.models.base import NeuralModel, Output
-from mlrl.models.layers import BiLSTM, CodeAttention, StructuredAttention, code_table, gate_biases, sum_rows
+from mlrl.models.layers import BiLSTM, CodeAttention, StructuredAttention, code_table, gate_biases
 from mlrl.models.ops import Linear
 
 
@@ -33,10 +33,10 @@ class MLRL(NeuralModel):
     def forward(self, batch: Batch) -> Output:
         # 1. Embed each code: [U, width].
         embeddings = self.embedding.index_select(0, batch.distinct_tokens)
-        # 2. Self-attention among the codes of a visit, and 3. c = ReLU(W_c z + b_c): [K, width].
-        codes = self.code_attention(embeddings, batch).relu_()
-        # A visit is the sum of its codes: [V, width].
-        visits = sum_rows(codes, batch.token_visit, batch.visit_count)
+        # 2. Multi-head self-attention among the codes of a visit: [K, width].
+        attended = self.code_attention(embeddings, batch)
+        # 3. A visit is the sum of its codes' c = ReLU(W_c z + b_c): [V, width].
+        visits = self.code_attention.sum_codes(attended, batch)
         # 4. A bidirectional LSTM over each history: [S, 2 * hidden].
         states = self.lstm(self.lstm_input(visits), batch)
         # 5. Structured self-attention over the visits: [B, 2 * hidden].

@@ -15,6 +15,16 @@ ONEDNN_MIN_MULTIPLICATIONS = 20_000_000
 ROWS_PER_CHUNK = 2048
 
 
+def rows_per_chunk(values: Tensor) -> int:
+    """A processor wants chunks that fit its cache, and a GPU few of them."""
+    return ROWS_PER_CHUNK if values.is_cpu else 16 * ROWS_PER_CHUNK
+
+
+def full_precision(values: Tensor) -> Tensor:
+    """For sums and softmaxes under mixed precision: in bfloat16, 256 + 1 is 256."""
+    return values.to(torch.promote_types(values.dtype, torch.float32))
+
+
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """torch.nn.functional.linear for [rows, width] inputs."""
     large = len(inputs) * weight.numel() >= ONEDNN_MIN_MULTIPLICATIONS and len(weight) >= 32
@@ -68,7 +78,7 @@ def attend_within_sets(table: Tensor, members: Tensor, groups: Groups, heads: in
     large sets' weights again, so memory does not grow with the square of a set's size.
     """
     with torch.autocast(table.device.type, enabled=False):
-        return _SetAttention.apply(table.to(torch.promote_types(table.dtype, torch.float32)), members, groups, heads)
+        return _SetAttention.apply(full_precision(table), members, groups, heads)
 
 
 def _chunks(table: Tensor, members: Tensor, groups: Groups, heads: int) -> Iterator[tuple[slice, int, Tensor]]:
@@ -76,10 +86,9 @@ def _chunks(table: Tensor, members: Tensor, groups: Groups, heads: int) -> Itera
     depth = table.shape[1] // (3 * heads)
     by_head = table.view(-1, depth)
     parts = torch.arange(3 * heads, device=table.device).view(3, 1, heads, 1)
-    rows_per_chunk = ROWS_PER_CHUNK if table.is_cpu else 16 * ROWS_PER_CHUNK
     first_part, start = members * (3 * heads), 0
     for size, count in groups:
-        step = max(rows_per_chunk // max(size, 1), 1)
+        step = max(rows_per_chunk(table) // max(size, 1), 1)
         for done in range(0, count if size else 0, step):
             sets = min(step, count - done)
             rows = slice(start, start := start + sets * size)
