@@ -1,85 +1,110 @@
-"""Time and peak memory on large inputs and odd shapes, all made up of random codes."""
+"""Time and peak memory of whole commands on large inputs and odd shapes, all made up of random codes."""
 
 import argparse
+import json
+import sys
 import tempfile
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from processes import MEASURE, MLRL, timed
+from processes import MLRL, Timed, timed
 
-SHAPES = ["usual", "many_codes", "crowded_visits", "one_long_history"]
+WRITE = [sys.executable, Path(__file__).with_name("shapes.py")]  # another process, whose memory is not inherited
+ONE_EPOCH = ["trainer=cpu", "trainer.max_epochs=1", "logger=csv"]
+VISITS = {"usual": 6_000, "many_codes": 6_000, "one_long_history": 6_000, "crowded_visits": 1_500}
+Table = dict[str, dict[str, str]]  # by row, then by column
 
 
 def table(folder: Path, shape: str, visits: int) -> list[str]:
-    """The files are written by another process, whose memory would otherwise be inherited and counted."""
     path = folder / f"{shape}-{visits}.csv"
-    timed(MEASURE[0], Path(__file__).with_name("shapes.py"), shape, visits, path)
-    return ["data=table", f"data.path={path}", "data.code_level=full", "data.end=2200-01-01"]
+    timed(*WRITE, shape, visits, path)
+    return ["data=table", f"data.path={path}", "data.code_level=full", "data.max_vocabulary=50000"]
 
 
-def show(work: str, *command: object) -> None:
-    result = timed(*command)
-    epoch = f" ({result.figures['epoch_s']:.1f} an epoch)" if command[1] == MEASURE[1] else ""
-    print(f"| {work} | {result.seconds:.1f}{epoch} | {result.gigabytes:.2f} |", flush=True)
+def cell(result: Timed) -> str:
+    return f"{result.seconds:.1f} s, {result.gigabytes:.1f} GB"
 
 
-def reading(folder: Path) -> None:
-    show(
-        "cohort, 500,000 visits and 6 million codes", *MLRL, "cohort", *table(folder, "usual", 500_000), f"out={folder}"
-    )
-    timed(MEASURE[0], Path(__file__).with_name("shapes.py"), "labs", 50_000_000, folder)
-    show(
-        "cohort, 50 million gzipped lab rows",
-        *MLRL,
-        "cohort",
-        "data=mimic3",
-        f"data.path={folder}",
-        "data.features=labs",
-    )
+def every_command(data: list[str], task: str, folder: Path) -> Iterator[tuple[str, str]]:
+    run, cohort = folder / "run", [*data, "data.end=2200-01-01"]
+    commands = {
+        "cohort": [*cohort, task, f"out={folder}/cohort"],
+        "train": [*cohort, task, *ONE_EPOCH, f"hydra.run.dir={run}"],
+        "report": [f"runs={run}"],
+        "predict": [f"run={run}", *data, "at=every_visit", f"out={folder}/risks.csv"],
+        "embed": [f"run={run}", *data, f"out={folder}/vectors"],
+        "explain": [f"run={run}", *data, f"out={folder}/reasons"],
+        "evaluate": [f"run={run}", *cohort, "patients_are_new=true", f"out={folder}/external"],
+        "probe": [f"runs={run}"],
+    }
+    for command, overrides in commands.items():
+        yield command, cell(timed(*MLRL, command, *overrides))
 
 
-def growth(folder: Path) -> None:
-    for copies in (1, 10):
-        timed(MEASURE[0], Path(__file__).with_name("shapes.py"), "claims", 103_000 * copies, folder / "claims.csv")
-        data = ["data=table", f"data.path={folder}/claims.csv", "task=next_visit_mortality", "trainer.max_epochs=1"]
-        run = folder / f"run-{copies}"
-        show(f"train MLRL for one epoch, {60_000 * copies:,} patients", *MLRL, "train", *data, f"hydra.run.dir={run}")
-        show(
-            f"predict, {60_000 * copies:,} patients",
-            *MLRL,
-            "predict",
-            f"run={run}",
-            *data[:2],
-            f"out={folder}/risks.parquet",
-        )
+def reading(folder: Path) -> Table:
+    codes = timed(*MLRL, "cohort", *table(folder, "usual", 500_000), f"out={folder}/cohort")
+    timed(*WRITE, "labs", 50_000_000, folder)
+    labs = timed(*MLRL, "cohort", "data=mimic3", f"data.path={folder}", "data.features=labs")
+    return {"cohort": {"6 million codes": cell(codes), "50 million lab rows": cell(labs)}}
 
 
-def shapes(folder: Path) -> None:
-    for shape in SHAPES:
-        data, runs = table(folder, shape, 1_500 if shape == "crowded_visits" else 6_000), folder / shape
-        show(
-            f"{shape}: one epoch of every model",
-            *MLRL,
-            "train",
-            "-m",
-            "model=glob(*)",
-            *data,
-            "trainer.max_epochs=1",
-            "logger=csv",
-            f"hydra.sweep.dir={runs}",
-        )
-        run = f"run={next(runs.glob('mlrl-*'))}"
-        show(
-            f"{shape}: predict at every visit", *MLRL, "predict", run, *data, "at=every_visit", f"out={runs}/risks.csv"
-        )
-        show(f"{shape}: embed", *MLRL, "embed", run, *data, f"out={runs}/vectors")
-        show(f"{shape}: explain one patient", *MLRL, "explain", run, *data, "patients=0", f"out={runs}/reasons")
+def growth(folder: Path) -> Table:
+    rows: Table = defaultdict(dict)
+    for patients in (60_000, 600_000):
+        data, out = table(folder, "claims", int(1.72 * patients)), folder / str(patients)
+        for command, figures in every_command(data, "task=next_visit_mortality", out):
+            rows[command][f"{patients:,} patients"] = figures
+        rows["the epoch alone"][f"{patients:,} patients"] = f"{_result(out / 'run')['training_seconds']} s"
+    return rows
+
+
+def commands(folder: Path) -> Table:
+    rows: Table = defaultdict(dict)
+    for shape, visits in VISITS.items():
+        for command, figures in every_command(table(folder, shape, visits), "task=mortality", folder / shape):
+            rows[command][shape] = figures
+    return rows
+
+
+def models(folder: Path) -> Table:
+    rows: Table = defaultdict(dict)
+    for shape, visits in VISITS.items():
+        data, runs = [*table(folder, shape, visits), "data.end=2200-01-01"], folder / shape
+        sweep = timed(*MLRL, "train", "-m", "model=glob(*)", *data, *ONE_EPOCH, f"hydra.sweep.dir={runs}")
+        for result in (_result(path.parent) for path in sorted(runs.glob("*/result.json"))):
+            rows[result["model"]][shape] = f"{result['training_seconds']:.1f} s"
+        rows["the whole sweep"][shape] = cell(sweep)
+    return rows
+
+
+def limits(folder: Path) -> Table:
+    """Batches that would not fit in memory whole."""
+    inputs = {
+        "2,000 visits, all read": [*table(folder, "one_long_history", 6_000), "data.max_visits=2000"],
+        "histories of 50 visits of 50 codes": [*table(folder, "long_histories", 40_000), "task=mortality_paper"],
+    }
+    runs = {
+        name: timed(*MLRL, "train", *data, "data.end=2200-01-01", *ONE_EPOCH, f"hydra.run.dir={folder}/{number}")
+        for number, (name, data) in enumerate(inputs.items())
+    }
+    return {"train": {name: cell(result) for name, result in runs.items()}}
+
+
+def _result(run: Path) -> Mapping[str, str]:
+    return json.loads((run / "result.json").read_text())
+
+
+def show(name: str, rows: Table) -> None:
+    columns = list(next(iter(rows.values())))
+    lines = [[name, *columns], ["---"] * (1 + len(columns)), *([row, *cells.values()] for row, cells in rows.items())]
+    print(*(f"| {' | '.join(line)} |" for line in lines), "", sep="\n", flush=True)
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (reading, growth, shapes)}
+    parts = {part.__name__: part for part in (reading, growth, commands, models, limits)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
-    print("| work | seconds | GB |\n|---|---|---|")
     for name in parser.parse_args().parts:
         with tempfile.TemporaryDirectory() as scratch:
-            parts[name](Path(scratch))
+            show(name, parts[name](Path(scratch)))

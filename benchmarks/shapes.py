@@ -16,6 +16,7 @@ SHAPES = {
     "many_codes": (2.65, 12, 50_000),
     "crowded_visits": (2.65, 300, 3_000),
     "one_long_history": (2.65, 12, 900),
+    "long_histories": (50, 50, 3_000),
 }
 rng = np.random.default_rng(0)
 

@@ -12,7 +12,7 @@ from torch.testing import assert_close
 
 from mlrl.cohort.vocabulary import Vocabulary
 from mlrl.data.batch import Batch
-from mlrl.models import build_model, ops
+from mlrl.models import build_model, leave_one_out, ops
 from mlrl.models.layers import sample_codes
 
 SIZE = 60
@@ -129,3 +129,17 @@ def test_a_step_never_reads_a_value_from_the_device(name, monkeypatch):
     model = make(name).train().to("meta")
     batch = Batch.from_padded(*padded(random_histories(6)), torch.ones(6))
     assert model(batch.to(torch.device("meta"))).logit.shape == (6,)
+
+
+@pytest.mark.parametrize("spread", [0.5, 40.0], ids=["even attention", "one code takes it all"])
+@torch.inference_mode()
+def test_leaving_each_code_out_equals_encoding_the_rest(spread, monkeypatch):
+    monkeypatch.setattr(leave_one_out, "TILE", 5)
+    monkeypatch.setattr(leave_one_out, "ROWS_PER_CHUNK", 16)
+    model = make("mlrl", "model.width=24", "model.heads=3", f"model.embedding_std={spread}")
+    batch = Batch.from_padded(*padded(random_histories(12)))
+    visits = [visit.tolist() for visit in batch.tokens.split(batch.visit_offsets.diff().tolist())]
+    assert {0, 1, 2, 12} <= set(map(len, visits))
+    rest = Batch.from_padded(*padded([[v[:slot] + v[slot + 1 :]] for v in visits for slot in range(len(v))]))
+    plain = model.visit_vectors(rest)[rest.step_visit]
+    assert_close(model.visit_vectors_without_each_code(batch), plain, atol=1e-4 * spread, rtol=1e-4)

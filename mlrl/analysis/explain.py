@@ -7,10 +7,10 @@ import pandas as pd
 import pyarrow as pa
 import torch
 
-from mlrl.arrays import Array, offsets_of, ranges
+from mlrl.analysis.occlusion import occlude, single_codes
+from mlrl.arrays import ranges
 from mlrl.cohort.cohort import identify
-from mlrl.data.batch import Batch
-from mlrl.data.histories import Histories, bounded_batches
+from mlrl.data.histories import Histories
 from mlrl.errors import MlrlError
 from mlrl.sources.column import Column
 from mlrl.training.inputs import Inputs
@@ -32,15 +32,11 @@ def chosen_histories(inputs: Inputs, patients: Sequence[str] | None, sample: int
 @torch.inference_mode()
 def explain(model: SavedModel, inputs: Inputs, histories: Histories) -> pd.DataFrame:
     """A row for each code of each visit read. An empty visit has one row, with no code."""
-    outputs = [(output.logit, output.attention) for output in map(model.module, histories.batches())]
-    logit = torch.cat([logit for logit, _ in outputs]).double().numpy()
+    parts = zip(*(occlude(model.module, batch) for batch in histories.batches()), strict=True)
+    logit, attention, without_code, without_visit = (torch.cat(part).double().numpy() for part in parts)
     visits, timelines = histories.visits(), histories.timelines
-    attention = np.full(len(visits), np.nan) if outputs[0][1] is None else torch.cat([a for _, a in outputs]).numpy()
     sample, sizes = np.repeat(np.arange(len(histories)), histories.lengths), np.diff(timelines.offsets)[visits]
-    step = np.repeat(np.arange(len(visits)), np.maximum(sizes, 1))
-    slot, removed = ranges(np.zeros_like(sizes), np.maximum(sizes, 1)), np.minimum(sizes, 1)[step]
-    without_code = _logits_without(model, histories, step, slot, removed)
-    without_visit = _logits_without(model, histories, np.arange(len(visits)), np.zeros_like(sizes), sizes)
+    step, slot, removed = single_codes(sizes)
     calibration, own = model.card.calibration, sample[step]
     token = np.append(timelines.tokens, 0)[timelines.offsets[visits[step]] + slot]
     code = pa.array(model.vocabulary.tokens).take(pa.array(token, mask=removed == 0)).to_pandas()
@@ -54,7 +50,7 @@ def explain(model: SavedModel, inputs: Inputs, histories: Histories) -> pd.DataF
         effect=calibration(logit[own]) - calibration(without_code),
         effect_log_odds=calibration.slope * (logit[own] - without_code),
         visit_effect=(calibration(logit[sample]) - calibration(without_visit))[step],
-        attention=attention[step],
+        attention=attention[step].astype(np.float32),
         probability=calibration(logit[own]),
     )
 
@@ -72,25 +68,3 @@ def ranked_codes(explanations: pd.DataFrame) -> pd.DataFrame:
         importance=("importance", "sum"),
     )
     return ranked.sort_values("importance", ascending=False).reset_index()
-
-
-def _logits_without(model: SavedModel, histories: Histories, step: Array, slot: Array, count: Array) -> Array:
-    """For each variant, the logit of `step`'s sample with that step's `count` codes from `slot` on cut out."""
-    tokens, offsets = histories.timelines.tokens, histories.timelines.offsets
-    visits, days_back, starts = histories.visits(), histories.days_back(), offsets_of(histories.lengths)
-    sample = np.searchsorted(starts, step, "right") - 1
-    begin, end = offsets[visits[step]], offsets[visits[step] + 1]
-    logits = []
-    for rows in bounded_batches(end - begin - count, histories.lengths[sample]):
-        lengths = histories.lengths[sample[rows]]
-        steps = ranges(starts[sample[rows]], lengths)
-        # The batch's store holds the intact visits once, then one changed visit for each variant.
-        intact, position = np.unique(visits[steps], return_inverse=True)
-        position[steps == np.repeat(step[rows], lengths)] = len(intact) + np.arange(len(rows))
-        resume = begin[rows] + slot[rows] + count[rows]
-        pieces = np.stack([slot[rows], end[rows] - resume], 1)
-        sizes = offsets[intact + 1] - offsets[intact]
-        kept = [ranges(offsets[intact], sizes), ranges(np.stack([begin[rows], resume], 1).ravel(), pieces.ravel())]
-        store = tokens[np.concatenate(kept)], offsets_of(np.concatenate([sizes, pieces.sum(1)]))
-        logits.append(model.module(Batch.gather(*store, position, lengths, days_back[steps])).logit)
-    return torch.cat(logits).double().numpy()

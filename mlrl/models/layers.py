@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from mlrl.cohort.vocabulary import UNKNOWN
 from mlrl.data.batch import Batch
 from mlrl.errors import MlrlError
+from mlrl.models.leave_one_out import sums_without_each_code
 from mlrl.models.ops import Linear, attend_within_sets, full_precision, linear, rows_per_chunk
 
 Pooling = Literal["sum", "mean"]
@@ -97,13 +98,21 @@ class CodeAttention(nn.Module):
         weight = self.w_c.weight
         if len(joined) < len(weight):
             joined = self.w_o(joined)
-        else:  # nothing nonlinear lies between W_O and W_c, so their product does the work of both
-            weight = linear(weight, self.w_o.weight.T)
+        else:
+            weight = self._both_weights()
         visits, rows = full_precision(joined.new_zeros(batch.visit_count, len(weight))), rows_per_chunk(joined)
         # A chunk stays in the cache from the product to the sum, and again on the way back.
         for chunk, owner in zip(joined.split(rows), batch.token_visit.split(rows), strict=True):
             visits.index_add_(0, owner, full_precision(linear(chunk, weight, self.w_c.bias).relu_()))
         return visits
+
+    def sums_without_each_code(self, embeddings: Tensor, batch: Batch) -> Tensor:
+        """[U, width] to [K, width]"""
+        return sums_without_each_code(self.qkv(embeddings), batch, self.heads, self._both_weights(), self.w_c.bias)
+
+    def _both_weights(self) -> Tensor:
+        """Nothing nonlinear lies between W_O and W_c, so their product does the work of both."""
+        return linear(self.w_c.weight, self.w_o.weight.T)
 
 
 class BiLSTM(nn.Module):

@@ -81,14 +81,16 @@ def attend_within_sets(table: Tensor, members: Tensor, groups: Groups, heads: in
         return _SetAttention.apply(full_precision(table), members, groups, heads)
 
 
-def _chunks(table: Tensor, members: Tensor, groups: Groups, heads: int) -> Iterator[tuple[slice, int, Tensor]]:
+def chunks_of_sets(
+    table: Tensor, members: Tensor, groups: Groups, heads: int, most_rows: int | None = None
+) -> Iterator[tuple[slice, int, Tensor]]:
     """Each chunk's rows, its number of sets, and its Q, K and V [3, sets * heads, size, depth]."""
     depth = table.shape[1] // (3 * heads)
     by_head = table.view(-1, depth)
     parts = torch.arange(3 * heads, device=table.device).view(3, 1, heads, 1)
     first_part, start = members * (3 * heads), 0
     for size, count in groups:
-        step = max(rows_per_chunk(table) // max(size, 1), 1)
+        step = max((most_rows or rows_per_chunk(table)) // max(size, 1), 1)
         for done in range(0, count if size else 0, step):
             sets = min(step, count - done)
             rows = slice(start, start := start + sets * size)
@@ -105,25 +107,25 @@ class _SetAttention(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, table: Tensor, members: Tensor, groups: Groups, heads: int) -> Tensor:
         table = table.contiguous()
-        ctx.save_for_backward(table, members)
         ctx.groups, ctx.heads = groups, heads
         joined = table.new_empty(len(members), table.shape[1] // 3)
-        ctx.kept = {}
-        for rows, sets, qkv in _chunks(table, members, groups, heads):
+        kept = []
+        for rows, sets, qkv in chunks_of_sets(table, members, groups, heads):
             weights = _weights(qkv)
-            if ctx.needs_input_grad[0] and qkv.shape[2] <= qkv.shape[3]:  # then they are no larger than the output
-                ctx.kept[rows.start] = weights
+            small = qkv.shape[2] <= qkv.shape[3]  # then they are no larger than the output
+            kept.append(weights if small and ctx.needs_input_grad[0] else None)
             mixed = torch.bmm(weights.mT, qkv[2]).unflatten(0, (sets, heads))
             joined[rows].view(sets, -1, heads, qkv.shape[3]).copy_(mixed.transpose(1, 2))
+        ctx.save_for_backward(table, members, *kept)
         return joined
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        table, members = ctx.saved_tensors
+        table, members, *kept = ctx.saved_tensors
         heads, total = ctx.heads, torch.zeros_like(table)
         with torch.autocast(table.device.type, enabled=False):
-            for rows, sets, qkv in _chunks(table, members, ctx.groups, heads):
-                weights = ctx.kept[rows.start] if rows.start in ctx.kept else _weights(qkv)
+            for (rows, sets, qkv), saved in zip(chunks_of_sets(table, members, ctx.groups, heads), kept, strict=True):
+                weights = _weights(qkv) if saved is None else saved
                 size, depth = qkv.shape[2:]
                 of_mixed = gradient[rows].reshape(sets, size, heads, depth).transpose(1, 2).reshape(-1, size, depth)
                 of_scores = torch.bmm(qkv[2], of_mixed.mT).mul_(weights)

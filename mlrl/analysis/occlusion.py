@@ -1,0 +1,83 @@
+"""Scoring the variants of a batch that each lack one code, or all the codes of one visit."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mlrl.arrays import Array, offsets_of, ranges
+from mlrl.data.batch import Batch
+from mlrl.data.histories import bounded_batches
+from mlrl.models.base import Model
+from mlrl.models.mlrl import MLRL
+
+
+class Occluded(NamedTuple):
+    logit: Tensor  # [B]
+    attention: Tensor  # [S], NaN if the model has none
+    without_code: Tensor  # a logit for each of `single_codes`
+    without_visit: Tensor  # [S]
+
+
+def single_codes(sizes: Array) -> tuple[Array, Array, Array]:
+    """Each code's step, its slot there, and 1. A step without codes gets one entry, with 0."""
+    entries = np.maximum(sizes, 1)
+    step = np.repeat(np.arange(len(sizes)), entries)
+    return step, ranges(np.zeros_like(sizes), entries), np.minimum(sizes, 1)[step]
+
+
+def occlude(model: Model, batch: Batch) -> Occluded:
+    output, sizes = model(batch), batch.visit_offsets.diff()[batch.step_visit].numpy()
+    codes = single_codes(sizes)
+    return Occluded(
+        output.logit,
+        torch.full(sizes.shape, torch.nan) if output.attention is None else output.attention,
+        _from_vectors(model, batch, *codes) if type(model) is MLRL else _encoded_again(model, batch, *codes),
+        _encoded_again(model, batch, np.arange(len(sizes)), np.zeros_like(sizes), sizes),
+    )
+
+
+def _variants(batch: Batch, step: Array, new_codes: Array) -> Iterator[tuple[Array, Array, tuple[Array, Array, Array]]]:
+    """Bounded batches of the samples of `step`, in each of which that step is a changed visit.
+
+    Yields which variants, the intact visits that they read, and Batch.gather's visits, lengths and days_back for a
+    store that holds the intact visits and then one changed visit for each variant.
+    """
+    visits, sample = batch.step_visit.numpy(), batch.step_sample.numpy()[step]
+    lengths, starts = batch.lengths.numpy()[sample], offsets_of(batch.lengths.numpy())[sample]
+    for rows in bounded_batches(new_codes, lengths):
+        steps = ranges(starts[rows], lengths[rows])
+        unchanged, position = steps != np.repeat(step[rows], lengths[rows]), np.empty_like(steps)
+        intact, position[unchanged] = np.unique(visits[steps[unchanged]], return_inverse=True)
+        position[~unchanged] = len(intact) + np.arange(len(rows))
+        yield rows, intact, (position, lengths[rows], batch.days_back.numpy()[steps])
+
+
+def _encoded_again(model: Model, batch: Batch, step: Array, slot: Array, count: Array) -> Tensor:
+    """For each variant, the logit of `step`'s sample with that step's `count` codes from `slot` on cut out."""
+    tokens, offsets, visit = batch.tokens.numpy(), batch.visit_offsets.numpy(), batch.step_visit.numpy()[step]
+    begin, end = offsets[visit], offsets[visit + 1]
+    logits = []
+    for rows, intact, histories in _variants(batch, step, end - begin - count):
+        resume = begin[rows] + slot[rows] + count[rows]
+        pieces = np.stack([slot[rows], end[rows] - resume], 1)
+        sizes = offsets[intact + 1] - offsets[intact]
+        kept = [ranges(offsets[intact], sizes), ranges(np.stack([begin[rows], resume], 1).ravel(), pieces.ravel())]
+        store = tokens[np.concatenate(kept)], offsets_of(np.concatenate([sizes, pieces.sum(1)]))
+        logits.append(model(Batch.gather(*store, *histories)).logit)
+    return torch.cat(logits)
+
+
+def _from_vectors(model: MLRL, batch: Batch, step: Array, slot: Array, count: Array) -> Tensor:
+    """The same for a `count` of 0 or 1. Encoding MLRL's visits again would cost the cube of their size."""
+    vectors = torch.cat([model.visit_vectors(batch), model.visit_vectors_without_each_code(batch)])
+    visit = batch.step_visit.numpy()[step]
+    changed = np.where(count, batch.visit_count + batch.visit_offsets.numpy()[visit] + slot, visit)
+    logits = []
+    for rows, intact, histories in _variants(batch, step, count):
+        store = np.concatenate([intact, changed[rows]])  # a visit's one token is its row of `vectors`
+        variants = Batch.gather(store, np.arange(len(store) + 1), *histories)
+        logits.append(model.read_visits(vectors.index_select(0, variants.tokens), variants).logit)
+    return torch.cat(logits)
