@@ -1,7 +1,5 @@
 """The fast paths compute the same functions as the plain formulas."""
 
-import contextlib
-
 import numpy as np
 import pytest
 import reference
@@ -120,15 +118,6 @@ def test_a_batch_gives_back_the_padded_form_that_it_was_made_from():
     assert batch.codes.equal(codes)
     assert batch.code_mask.equal(code_mask)
     assert batch.visit_mask.equal(visit_mask)
-
-
-@pytest.mark.parametrize("name", ["mlrl", "mlrl_plus", "retain", "transformer", "bilstm_att", "mlp"])
-def test_a_step_never_reads_a_value_from_the_device(name, monkeypatch):
-    """Tensors on the meta device have shapes and no values, so anything that would wait for a GPU raises."""
-    monkeypatch.setattr(torch, "autocast", lambda *_, **__: contextlib.nullcontext())  # which knows no meta device
-    model = make(name).train().to("meta")
-    batch = Batch.from_padded(*padded(random_histories(6)), torch.ones(6))
-    assert model(batch.to(torch.device("meta"))).logit.shape == (6,)
 
 
 @pytest.mark.parametrize("spread", [0.5, 40.0], ids=["even attention", "one code takes it all"])

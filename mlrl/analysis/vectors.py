@@ -28,7 +28,7 @@ def risks(model: SavedModel, inputs: Inputs, at: At) -> pd.DataFrame:
 def history_vectors(model: SavedModel, inputs: Inputs) -> Iterator[dict[str, pa.Table]]:
     """A batch at a time: `patients` at their latest visit and, where the model has them, the `visits` that it read."""
     histories = inputs.histories("latest_visit")
-    for rows in histories.scoring_rows():
+    for rows in histories.bounded_rows():
         with torch.inference_mode():
             output = model.module(histories[rows])
         if output.patient is None:

@@ -4,6 +4,7 @@ Shapes, here and in the models: B samples; S steps (each sample's visits in time
 V distinct visits, which several steps may share; K codes of those visits; U distinct codes among them.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Self
@@ -133,13 +134,17 @@ class Batch:
             self.code_mask, self.tokens[slots[real]]
         )
 
-    def to(self, device: torch.device, non_blocking: bool = True) -> Self:
+    def to(self, device: torch.device) -> Self:
+        # On Apple's GPUs a copy that does not block can be overtaken by its readers.
+        return self._map(lambda tensor: tensor.to(device, non_blocking=device.type == "cuda"))
+
+    def pin_memory(self) -> Self:
+        return self._map(Tensor.pin_memory)
+
+    def _map(self, change: Callable[[Tensor], Tensor]) -> Self:
         values = {field.name: getattr(self, field.name) for field in fields(self)}
-        moved: dict[str, Any] = {
-            name: value.to(device, non_blocking=non_blocking) if isinstance(value, Tensor) else value
-            for name, value in values.items()
-        }
-        return replace(self, **moved)
+        changed: dict[str, Any] = {name: change(value) for name, value in values.items() if isinstance(value, Tensor)}
+        return replace(self, **changed)
 
 
 def _groups(sizes: Array) -> Groups:

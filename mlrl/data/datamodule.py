@@ -1,6 +1,7 @@
 """The LightningDataModule. It holds training and validation patients; test samples never pass through it."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
@@ -12,6 +13,7 @@ from mlrl.arrays import Array, rank_in_run, run_starts
 from mlrl.cohort.cohort import Cohort
 from mlrl.cohort.outcomes import visit_outcomes
 from mlrl.cohort.splits import TRAIN, VAL
+from mlrl.data.batch import Batch
 from mlrl.data.histories import Histories, Timelines
 from mlrl.errors import MlrlError
 
@@ -51,7 +53,10 @@ class CohortData(LightningDataModule):
         histories = {"samples": lambda: self.train, "histories": self.whole_histories, "visits": self.every_visit}[
             self.reads
         ]()
-        return _loader(histories, _ShuffledBatches(self, histories))
+        # Pretraining's losses are not means over samples, so they cannot be added up from parts.
+        return self._loader(
+            histories if self.reads == "histories" else _InParts(histories), _ShuffledBatches(self, histories)
+        )
 
     def val_dataloader(self) -> DataLoader[Any]:
         rank, world = self.process
@@ -59,12 +64,34 @@ class CohortData(LightningDataModule):
             raise MlrlError(f"{len(self.val)} validation samples cannot be shared among {world} processes. Use fewer.")
         # Each sample goes to exactly one process, where Lightning's own sampler would pad with repeats.
         share = self.val.take(np.array_split(np.arange(len(self.val)), world)[rank])
-        return _loader(share, share.scoring_rows())
+        return self._loader(share, share.bounded_rows())
+
+    def _loader(self, histories: Any, batches: Any) -> DataLoader[Any]:
+        return DataLoader(
+            histories,
+            batch_size=None,
+            sampler=batches,
+            collate_fn=_as_is,
+            # A copy from unpinned memory may wait for the GPU's queued work.
+            pin_memory=self.trainer is not None and self.trainer.strategy.root_device.type == "cuda",
+            generator=torch.Generator(),  # so that the loader leaves dropout's random stream alone
+        )
 
     @property
     def process(self) -> tuple[int, int]:
         """This process's rank, and how many there are."""
         return (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
+
+
+@dataclass(frozen=True)
+class _InParts:
+    """Serves a batch whole or, if its activations would take too much memory, as a list of parts."""
+
+    histories: Histories
+
+    def __getitem__(self, rows: Array) -> Batch | list[Batch]:
+        parts = self.histories.take(rows).in_parts()
+        return parts[0] if len(parts) == 1 else parts
 
 
 class _ShuffledBatches:
@@ -87,11 +114,6 @@ class _ShuffledBatches:
         shuffled = np.random.default_rng([self.data.seed, epoch]).permutation(self.run[-1] + 1)
         for rows in np.array_split(np.argsort(shuffled[self.run], kind="stable"), len(self)):
             yield np.array_split(rows, world)[rank]
-
-
-def _loader(histories: Any, batches: Any) -> DataLoader[Any]:
-    # With a generator of its own, the loader leaves dropout's random stream alone.
-    return DataLoader(histories, batch_size=None, sampler=batches, collate_fn=_as_is, generator=torch.Generator())
 
 
 def _as_is(batch: Any) -> Any:

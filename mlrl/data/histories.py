@@ -12,6 +12,7 @@ from mlrl.data.batch import Batch
 from mlrl.sources.records import Records
 
 CODES_PER_SCORING_BATCH = 24_000
+CODES_PER_TRAINING_PART = 160_000  # about 1 GB of MLRL's activations
 SECONDS_PER_DAY = 86_400
 
 
@@ -71,18 +72,21 @@ class Histories:
         day = self.timelines.day
         return np.maximum(np.repeat(day[self.last], self.lengths) - day[self.visits()], 0)
 
-    def scoring_rows(self) -> list[Array]:
+    def bounded_rows(self, most_codes: int | None = None) -> list[Array]:
         offsets, first = self.timelines.offsets, self.last + 1 - self.lengths
         # Visits that the sample before also reads are encoded once.
         after_previous = np.append(0, self.last + 1)[:-1]
         first_new = np.where((first < after_previous) & (after_previous <= self.last), after_previous, first)
-        return bounded_batches(offsets[self.last + 1] - offsets[first_new], self.lengths)
+        return bounded_batches(offsets[self.last + 1] - offsets[first_new], self.lengths, most_codes)
 
     def batches(self) -> Iterator[Batch]:
-        return (self[rows] for rows in self.scoring_rows())
+        return (self[rows] for rows in self.bounded_rows())
+
+    def in_parts(self) -> list[Batch]:
+        return [self[rows] for rows in self.bounded_rows(CODES_PER_TRAINING_PART)]
 
 
-def bounded_batches(codes: Array, steps: Array) -> list[Array]:
+def bounded_batches(codes: Array, steps: Array, most_codes: int | None = None) -> list[Array]:
     """Samples in order, cut into batches whose memory is bounded whatever the histories' sizes."""
-    cuts = np.flatnonzero(np.diff(np.cumsum(codes + 4 * steps) // CODES_PER_SCORING_BATCH)) + 1
+    cuts = np.flatnonzero(np.diff(np.cumsum(codes + 4 * steps) // (most_codes or CODES_PER_SCORING_BATCH))) + 1
     return np.split(np.arange(len(codes)), cuts) if len(codes) else []

@@ -10,6 +10,7 @@ import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from pytorch_lightning import LightningModule
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 from torchmetrics.functional.classification import binary_auroc, binary_average_precision
 
 from mlrl.cohort.vocabulary import Vocabulary
@@ -89,8 +90,18 @@ class Model(LightningModule):
         # Without weight decay AdamW is Adam.
         return torch.optim.AdamW(groups, self.stage.learning_rate or settings.learning_rate, fused=True)
 
-    def training_step(self, batch: Batch) -> Tensor:
-        return self.stage.loss(batch)
+    def training_step(self, batch: Batch | list[Batch]) -> Tensor:
+        if isinstance(batch, Batch):
+            return self.stage.loss(batch)
+        # The backward pass computes each earlier part again, so only one part's activations are held at a time.
+        # A tensor among the arguments tells checkpoint on which device to repeat dropout's random numbers.
+        losses = [
+            checkpoint(lambda part, _: self.stage.loss(part), part, part.label, use_reentrant=False)
+            for part in batch[:-1]
+        ]
+        losses.append(self.stage.loss(batch[-1]))
+        samples = sum(map(len, batch))
+        return torch.stack([loss * (len(part) / samples) for loss, part in zip(losses, batch, strict=True)]).sum()
 
     def validation_step(self, batch: Batch) -> None:
         self._validation.append(torch.stack([self(batch).logit.float(), batch.label]))
