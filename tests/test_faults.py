@@ -78,6 +78,7 @@ def test_resuming_refuses_changed_data_other_settings_and_a_damaged_checkpoint(t
     interrupt(monkeypatch, overrides, folder, 1)
     before = contents(folder)
     assert "seed=0, not 1" in mlrl("train", *overrides, "seed=1", f"resume={folder}", fails=True)
+    assert "other settings than this experiment" in mlrl("train", "experiment=paper", f"resume={folder}", fails=True)
     table.assign(code=table["code"].mask(table.index == 5, "9999")).to_csv(path, index=False)
     assert "data has changed" in mlrl("train", f"resume={folder}", fails=True)
     assert contents(folder) == before

@@ -7,10 +7,12 @@ import sys
 
 import pandas as pd
 import pytest
-from helpers import ROOT, cohort_of, quick, samples_of, table_overrides
+from helpers import ROOT, cohort_of, config_of, quick, samples_of, table_overrides
 
 from mlrl import api
+from mlrl.cohort.splits import CohortSettings
 from mlrl.evaluation.metrics import metrics
+from mlrl.sources.settings import SourceSettings
 
 
 def test_the_run_folder(trained):
@@ -31,6 +33,11 @@ def test_the_run_folder(trained):
     assert result["val"]["precision"] == result["val"]["recall"]
     assert {group["group"] for group in result["subgroups"]} >= {"sex: female", "sex: male", "age: 45 to 64"}
     assert min(group["patients"] for group in result["subgroups"]) >= 11
+
+
+def test_the_api_and_the_config_files_have_the_same_data_defaults():
+    defaults = SourceSettings(name="table").model_dump(exclude={"path"}) | CohortSettings().model_dump()
+    assert defaults.items() <= config_of("data=table", "data.path=x")["data"].items()
 
 
 def test_training_stops_early_and_keeps_the_best_epoch(tmp_path):

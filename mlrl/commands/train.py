@@ -77,16 +77,18 @@ def _resumed(saved: dict[str, Any], composed: dict[str, Any], overrides: list[st
         if group == "logger":
             saved[group] = composed[group]
         elif key == "trainer":
-            hardware = {key.removeprefix("trainer.") for key in HARDWARE_KEYS}
-            saved[key] = {name: value for name, value in saved[key].items() if name not in hardware}
-            saved[key] |= {name: value for name, value in composed[key].items() if name in hardware}
+            saved[key] = {field: value for field, value in saved[key].items() if f"{key}.{field}" not in HARDWARE_KEYS}
+            saved[key] |= {field: value for field, value in composed[key].items() if f"{key}.{field}" in HARDWARE_KEYS}
         elif key in (*PATH_KEYS, *HARDWARE_KEYS):
             saved[group][name] = composed[group][name]
-        elif key not in ("resume", "experiment"):
-            key += ".name" if key in ("data", "task", "model") else ""
-            had, given = (OmegaConf.select(OmegaConf.create(config), key) for config in (saved, composed))
+        elif key == "experiment":  # it sets many keys, so the whole command must be the same
+            if shareable_settings(saved) != shareable_settings(composed):
+                raise MlrlError("The run to resume has other settings than this experiment. Leave that override out.")
+        elif key != "resume":
+            setting = f"{key}.name" if key in ("data", "task", "model") else key
+            had, given = (OmegaConf.select(OmegaConf.create(config), setting) for config in (saved, composed))
             if had != given:
-                raise MlrlError(f"The run to resume has {key}={had}, not {given}. Leave that override out.")
+                raise MlrlError(f"The run to resume has {setting}={had}, not {given}. Leave that override out.")
     return saved
 
 
@@ -102,11 +104,18 @@ def _train(
     job = Job.parse(values)
     check_not_inputs([folder / name for name in OUTPUTS], [path for path in input_paths(values) if path.is_file()])
     cohort = load_cohort(values, read)
-    say(cohort_text(describe(cohort), table1=False))
+    description = describe(cohort)
+    say(cohort_text(description, table1=False))
     cohort.check_trainable()
     # A folder's name is the user's own text, so W&B gets only a digest of it.
     return run_job(
-        job, cohort, shareable_settings(values), folder, f"sweep-{digest(str(group.resolve()))[:8]}", resuming
+        job,
+        cohort,
+        description,
+        shareable_settings(values),
+        folder,
+        f"sweep-{digest(str(group.resolve()))[:8]}",
+        resuming,
     )
 
 

@@ -14,7 +14,6 @@ from pydantic import Field
 from mlrl import __version__
 from mlrl.arrays import Array
 from mlrl.cohort.cohort import Cohort, identify
-from mlrl.cohort.describe import describe
 from mlrl.cohort.splits import SPLIT_NAMES, TEST, VAL
 from mlrl.config import RESULT_FILE, RESULT_FORMAT
 from mlrl.data.datamodule import CohortData
@@ -50,7 +49,13 @@ class Job(Settings):
 
 
 def run_job(
-    job: Job, cohort: Cohort, settings: Mapping[str, Any], folder: Path, group: str, resuming: bool
+    job: Job,
+    cohort: Cohort,
+    description: Mapping[str, Any],
+    settings: Mapping[str, Any],
+    folder: Path,
+    group: str,
+    resuming: bool,
 ) -> dict[str, Any] | None:
     """Returns the result, or None in any process but the first. `settings` are the job's, flat and free of paths."""
     optimizer, logger = Optimizer.parse(job.optimizer, "optimizer"), Logger.parse(job.logger, "logger")
@@ -67,7 +72,7 @@ def run_job(
     names = {group: getattr(job, group)["name"] for group in ("model", "data", "task")}
     result: dict[str, Any] = {"format": RESULT_FORMAT, **names, **identity, "synthetic": cohort.facts.synthetic}
     with claimed(folder, identity, job.model_dump()):
-        write_json(folder / "cohort.json", describe(cohort))
+        write_json(folder / "cohort.json", description)
         write_table(folder / "splits.parquet", cohort.splits_table(), private=True)
         shared = {key: result[key] for key in (*names, "seed", "fold", "synthetic", "settings")}
         tracker = Tracker(logger, folder, group, shared, cohort.facts.public and cohort.task.name != "labels")
