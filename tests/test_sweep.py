@@ -8,15 +8,18 @@ import subprocess
 
 import pandas as pd
 import pytest
-from helpers import ROOT, TRAIN, planted_table, quick, table_overrides
+from helpers import ROOT, TRAIN, cohort_of, planted_table, quick, table_overrides
 from playwright.sync_api import sync_playwright
 from wandb_files import read_run
 
 from mlrl import api
+from mlrl.analysis import representations
 from mlrl.commands import common
 from mlrl.commands.dashboard import workspace
 from mlrl.config import CONF
+from mlrl.data.datamodule import CohortData
 from mlrl.report.tables import latex
+from mlrl.training.saved import SavedModel
 
 SWEEP = ["model=lr,mlp", "seed=0,1", "trainer.max_epochs=2"]
 HTML = "<img src=x onerror=alert(1)>"
@@ -177,6 +180,19 @@ def test_probes_fill_table_5(trained, tmp_path, mlrl):
     assert {"table5.csv", "table5.tex", "figure5_auroc.pdf", "table4.tex", "roc.pdf"} <= {
         path.name for path in tmp_path.glob("report/*")
     }
+
+
+@pytest.mark.parametrize("raw", [True, False], ids=["raw", "vectors"])
+def test_sequences_past_the_memory_bound_are_computed_again(raw, trained, planted_file, monkeypatch):
+    data = CohortData(cohort_of(*table_overrides(planted_file)), 1, 0)
+    arguments = None if raw else SavedModel.load(trained().folder).module, [data.train], 30
+    (whole,) = representations.represent(*arguments)
+    monkeypatch.setattr(representations, "MOST_HELD_STEPS", 700)
+    (bounded,) = representations.represent(*arguments)
+    assert 0 < len(bounded.held) < len(whole.held)
+    for (batch, visits), (expected, expected_visits) in zip(bounded.sequences(), whole.held, strict=True):
+        assert batch.label.equal(expected.label)
+        assert batch.tokens.equal(expected.tokens) if raw else visits.equal(expected_visits)
 
 
 def test_latex_keeps_text_as_text():

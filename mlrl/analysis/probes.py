@@ -2,8 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
 import numpy as np
@@ -18,55 +17,18 @@ from sklearn.metrics import roc_auc_score
 from sklearn.neural_network import MLPClassifier
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
+from threadpoolctl import threadpool_limits
 from torch import Tensor, nn
 
+from mlrl.analysis.representations import BATCH_SIZE, Represented
 from mlrl.arrays import Array
 from mlrl.data.batch import Batch
-from mlrl.data.histories import Histories
 from mlrl.evaluation.calibration import Calibration
-from mlrl.models.base import Model
-from mlrl.models.counts import count_features, stacked
 from mlrl.models.layers import BiLSTM, MultiHotBiLSTM, pool
 from mlrl.models.ops import Linear
 
 Classifier = Literal["lr", "mlp", "lstm", "rf", "svm"]
-MOST_TRAINING_SAMPLES, BATCH_SIZE, MOST_EPOCHS, PATIENCE, LSTM_WIDTH, LANDMARKS = 100_000, 256, 30, 3, 64, 500
-
-
-@dataclass(frozen=True)
-class Represented:
-    """One split. `sequences` are batches with their visit vectors, which raw data leaves to the batch itself."""
-
-    label: Array
-    patients: Any
-    sequences: Sequence[tuple[Batch, Tensor | None]]
-
-
-@torch.no_grad()
-def represent(model: Model | None, splits: Sequence[Histories], vocabulary_size: int) -> list[Represented]:
-    """Training, validation and test under a model's vectors, or as raw counts if there is no model or it has none."""
-    shuffled = np.random.default_rng(0).permutation(len(splits[0]))[:MOST_TRAINING_SAMPLES]
-    represented = []
-    for histories in (splits[0].take(shuffled), *splits[1:]):
-        batches = [
-            histories[rows] for rows in np.array_split(np.arange(len(histories)), -(-len(histories) // BATCH_SIZE))
-        ]
-        label = np.asarray(histories.label)
-        if model is None:
-            counts = stacked(histories, lambda batch: count_features(batch, vocabulary_size, last_visit=False))
-            represented.append(Represented(label, counts.astype(np.float32), [(batch, None) for batch in batches]))
-        else:
-            outputs = [model(batch) for batch in batches]
-            sequences = [
-                (batch, output.visits)
-                for batch, output in zip(batches, outputs, strict=True)
-                if output.visits is not None
-            ]
-            represented.append(Represented(label, torch.cat([output.patient for output in outputs]).numpy(), sequences))
-    if model is None:
-        return represented
-    scaler = StandardScaler().fit(represented[0].patients)
-    return [replace(split, patients=scaler.transform(split.patients)) for split in represented]
+MOST_EPOCHS, PATIENCE, LSTM_WIDTH, LANDMARKS = 30, 3, 64, 500
 
 
 def probe(classifier: Classifier, splits: list[Represented], vocabulary_size: int, seed: int) -> tuple[Array, Array]:
@@ -98,7 +60,9 @@ def _scorer(estimator: Any) -> Scorer:
 def _logistic(train: Represented, seed: int) -> Iterator[Scorer]:
     estimator = LogisticRegression(max_iter=300, warm_start=True)
     for inverse_penalty in 10.0 ** np.arange(-4, 1.1, 0.5):
-        yield _scorer(copy.deepcopy(estimator.set_params(C=inverse_penalty).fit(train.patients, train.label)))
+        with threadpool_limits(1):  # NumPy's, SciPy's and OpenMP's idle threads spin, and slow each other down
+            estimator.set_params(C=inverse_penalty).fit(train.patients, train.label)
+        yield _scorer(copy.deepcopy(estimator))
 
 
 def _mlp(train: Represented, seed: int) -> Iterator[Scorer]:
@@ -143,23 +107,21 @@ class _SequenceClassifier(nn.Module):
         self.head = nn.Linear(2 * LSTM_WIDTH, 1)
 
     def forward(self, batch: Batch, visits: Tensor | None) -> Tensor:
-        if visits is None:
-            return self.head(pool(self.lstm(batch), batch, "mean")).squeeze(1)
-        own_vectors = replace(batch, step_visit=torch.arange(len(visits)))
-        return self.head(pool(self.lstm(self.input(visits), own_vectors), batch, "mean")).squeeze(1)
+        states = self.lstm(batch) if visits is None else self.lstm(self.input(visits), batch)
+        return self.head(pool(states, batch, "mean")).squeeze(1)
 
 
 def _lstm(train: Represented, vocabulary_size: int, seed: int) -> Iterator[Scorer]:
-    example = train.sequences[0][1]
+    example = train.held[0][1]
     network = _SequenceClassifier(None if example is None else example.shape[1], vocabulary_size)
     nn.init.constant_(network.head.bias, float(np.log(train.label.sum() / (~train.label).sum())))
     optimizer, rng = torch.optim.Adam(network.parameters(), 1e-3, fused=True), np.random.default_rng(seed)
 
     def scorer(frozen: nn.Module) -> Scorer:
-        return lambda split: expit(torch.cat([frozen(*pair) for pair in split.sequences]).double().numpy())
+        return lambda split: expit(torch.cat([frozen(*pair) for pair in split.sequences()]).double().numpy())
 
     for _ in range(MOST_EPOCHS):
-        for batch, visits in (train.sequences[index] for index in rng.permutation(len(train.sequences))):
+        for batch, visits in (train.held[index] for index in rng.permutation(len(train.held))):
             optimizer.zero_grad()
             nn.functional.binary_cross_entropy_with_logits(network(batch, visits), batch.label).backward()
             optimizer.step()

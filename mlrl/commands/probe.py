@@ -7,7 +7,8 @@ import pandas as pd
 import torch
 from omegaconf import DictConfig
 
-from mlrl.analysis.probes import Classifier, probe, represent
+from mlrl.analysis.probes import Classifier, probe
+from mlrl.analysis.representations import represent
 from mlrl.cohort.splits import TEST
 from mlrl.commands.common import LatestRecords, load_cohort, plain
 from mlrl.data.datamodule import CohortData
@@ -75,7 +76,7 @@ def _probe_all(
     print(f"Probing {name}, fold {result['fold']}, seed {result['seed']}", flush=True)
     _, val, test = splits = represent(model, [data.train, data.val, data.samples(TEST)], size)
     for classifier in classifiers:
-        if classifier != "lstm" or test.sequences:
+        if classifier != "lstm" or test.held:
             val_probability, probability = probe(classifier, splits, size, result["seed"])
             yield {
                 "representation": name,

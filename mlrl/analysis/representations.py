@@ -1,0 +1,76 @@
+"""The samples of a run under its frozen model, or as raw counts, in bounded memory."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.preprocessing import StandardScaler
+from torch import Tensor
+
+from mlrl.arrays import Array
+from mlrl.data.batch import Batch
+from mlrl.data.histories import Histories
+from mlrl.models.base import Model
+from mlrl.models.counts import count_features, stacked
+
+MOST_TRAINING_SAMPLES, MOST_HELD_STEPS, BATCH_SIZE = 100_000, 300_000, 256
+Sequences = tuple[Batch, Tensor | None]  # with each step's visit vector, which raw data leaves to the batch itself
+
+
+@dataclass(frozen=True)
+class Represented:
+    """One split. `held` has its first batches, and is empty if the model has no visit vectors."""
+
+    label: Array
+    patients: Any
+    held: list[Sequences]
+    rest: list[Histories]
+    model: Model | None
+
+    def sequences(self) -> Iterator[Sequences]:
+        yield from self.held
+        for histories in self.rest:
+            yield _encode(self.model, histories)[1]
+
+
+def represent(model: Model | None, splits: Sequence[Histories], vocabulary_size: int) -> list[Represented]:
+    """Training, validation and test under a model's vectors, or as raw counts if there is no model."""
+    shuffled = np.random.default_rng(0).permutation(len(splits[0]))[:MOST_TRAINING_SAMPLES]
+    represented = [_split(model, histories, vocabulary_size) for histories in (splits[0].take(shuffled), *splits[1:])]
+    if model is None:
+        return represented
+    scaler = StandardScaler(copy=False).fit(represented[0].patients)
+    return [replace(split, patients=scaler.transform(split.patients)) for split in represented]
+
+
+def _split(model: Model | None, histories: Histories, vocabulary_size: int) -> Represented:
+    batches = np.array_split(np.arange(len(histories)), -(-len(histories) // BATCH_SIZE))
+    vectors, held, rest, steps = [], [], [], 0
+    for part in map(histories.take, batches):
+        patients, (batch, visits) = _encode(model, part)
+        vectors.append(patients)
+        if steps >= MOST_HELD_STEPS:
+            rest.append(part)
+        elif model is None or visits is not None:
+            held.append((batch, visits))
+        steps += len(batch.step_visit)
+    if model is None:
+        counts = stacked(histories, lambda batch: count_features(batch, vocabulary_size, last_visit=False))
+        return Represented(np.asarray(histories.label), counts.astype(np.float32), held, rest, model)
+    return Represented(np.asarray(histories.label), torch.cat(vectors).numpy(), held, rest, model)
+
+
+@torch.no_grad()
+def _encode(model: Model | None, histories: Histories) -> tuple[Any, Sequences]:
+    """The patient vectors, and the sequences."""
+    if model is None:
+        return None, (histories[np.arange(len(histories))], None)
+    outputs, steps = [model(batch) for batch in histories.in_parts()], histories.lengths.sum()
+    visits = [output.visits for output in outputs if output.visits is not None]
+    # Each step has a vector of its own, so it is a visit of its own, and needs no codes.
+    batch = Batch.gather(
+        np.empty(0), np.zeros(steps + 1, int), np.arange(steps), histories.lengths, label=histories.label
+    )
+    return torch.cat([output.patient for output in outputs]), (batch, torch.cat(visits) if visits else None)
