@@ -1,5 +1,6 @@
 """The `mlrl` command. Nothing heavy is imported until Hydra has composed the config."""
 
+import gc
 import importlib
 import os
 import re
@@ -7,6 +8,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from types import ModuleType
 from typing import Any, ClassVar
 
 import hydra
@@ -78,7 +80,7 @@ def main(arguments: list[str] | None = None) -> None:
             _check_plugins(overrides)
             hydra.main(str(CONF), command, "1.3")(_run)()
             for folder, reference in SweepStart.started:
-                importlib.import_module("mlrl.commands.sweep").summarise_sweep(folder, reference)
+                _command_module("sweep").summarise_sweep(folder, reference)
     finally:
         sys.argv = program
 
@@ -86,7 +88,19 @@ def main(arguments: list[str] | None = None) -> None:
 def _run(config: DictConfig) -> Any:
     command = str(HydraConfig.get().job.config_name)
     with _without_traceback(command):  # here too, or Hydra would print a line of its own first
-        return importlib.import_module(f"mlrl.commands.{command}").main(config)
+        return _command_module(command).main(config)
+
+
+def _command_module(command: str) -> ModuleType:
+    """The libraries' objects live as long as the process. Searching them for garbage would add a second to it."""
+    if (name := f"mlrl.commands.{command}") not in sys.modules:
+        gc.disable()
+        try:
+            importlib.import_module(name)
+        finally:
+            gc.freeze()
+            gc.enable()
+    return sys.modules[name]
 
 
 @contextmanager
