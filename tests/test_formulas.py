@@ -51,6 +51,7 @@ def assert_same_gradients(model, fast, plain):
 @pytest.mark.parametrize("count", [3, 30], ids=["few codes", "folded weights and several chunks"])
 def test_mlrl_at_the_papers_sizes_equals_its_formulas(count, monkeypatch):
     monkeypatch.setattr(ops, "ROWS_PER_CHUNK", 32)
+    monkeypatch.setattr(ops, "ONEDNN_MIN_MULTIPLICATIONS", 4_000_000)
     model, histories = make("mlrl", "model.embedding_std=0.5"), random_histories(count)
     label = (torch.arange(count) % 2).float()
     batch = Batch.from_padded(*padded(histories), label)

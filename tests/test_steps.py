@@ -13,10 +13,11 @@ from mlrl import api
 from mlrl.data import histories
 from mlrl.data.batch import Batch
 from mlrl.data.datamodule import CohortData
-from mlrl.models import build_model
+from mlrl.models import build_model, ops
 from mlrl.models.base import Descent, Optimizer
 
 NEURAL_MODELS = [name for name in MODELS if name not in ("lr", "lightgbm")]
+WIDE = {name: ["model.width=32"] for name in ("mlrl", "med2vec", "transformer")}
 
 
 @pytest.fixture(scope="module")
@@ -77,8 +78,9 @@ def test_training_in_parts_gives_the_same_run(planted_file, tmp_path, monkeypatc
 
 
 @pytest.mark.parametrize("name", NEURAL_MODELS)
-def test_bfloat16_gives_nearly_the_same_loss_and_gradients(name, cohort):
-    for model, data in stages(name, cohort):
+def test_bfloat16_gives_nearly_the_same_loss_and_gradients(name, cohort, monkeypatch):
+    monkeypatch.setattr(ops, "ONEDNN_MIN_MULTIPLICATIONS", 10_000)  # so that the two precisions meet
+    for model, data in stages(name, cohort, *WIDE.get(name, [])):
         results = []
         for mixed in (False, True):
             torch.manual_seed(1)

@@ -12,6 +12,7 @@ from helpers import ROOT, cohort_of, config_of, quick, samples_of, table_overrid
 from mlrl import api
 from mlrl.cohort.splits import CohortSettings
 from mlrl.evaluation.metrics import metrics
+from mlrl.models import ops
 from mlrl.sources.settings import SourceSettings
 
 
@@ -61,7 +62,8 @@ def test_a_seed_reproduces_a_run_and_never_moves_the_split(trained, planted_file
 
 
 @pytest.mark.parametrize("model", ["mlrl", "mlrl_plus", "med2vec", "deep_patient", "retain", "transformer"])
-def test_bfloat16_learns_too(planted_file, tmp_path, model):
+def test_bfloat16_learns_too(planted_file, tmp_path, model, monkeypatch):
+    monkeypatch.setattr(ops, "ONEDNN_MIN_MULTIPLICATIONS", 0)  # or products this small would stay in float32
     overrides = *table_overrides(planted_file), *quick(model, 4), "trainer.precision=bf16-mixed"
     assert api.train(*overrides, out=tmp_path).result["test"]["auroc"] > 0.85
 

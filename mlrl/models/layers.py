@@ -9,7 +9,7 @@ from mlrl.cohort.vocabulary import UNKNOWN
 from mlrl.data.batch import Batch
 from mlrl.errors import MlrlError
 from mlrl.models.leave_one_out import sums_without_each_code
-from mlrl.models.ops import Linear, attend_within_sets, full_precision, linear, rows_per_chunk
+from mlrl.models.ops import Linear, attend_within_sets, batched_linear, full_precision, linear, rows_per_chunk
 
 Pooling = Literal["sum", "mean"]
 RECENCIES = 8
@@ -136,7 +136,7 @@ class BiLSTM(nn.Module):
         for gates in packed_inputs(projected, batch.step_visit[batch.packed].repeat(self.copies, 1), batch):
             running = gates.shape[1]
             if states:  # the first state is zero, and needs no product
-                gates = torch.baddbmm(gates, states[-1][:, :running], self.recurrent)
+                gates = batched_linear(states[-1][:, :running], self.recurrent, gates)
             enter, forget, leave, candidate = gates.chunk(4, 2)
             entering = enter.sigmoid() * candidate.tanh()
             cell = torch.addcmul(entering, forget.sigmoid(), cell[:, :running]) if states else entering
@@ -185,7 +185,7 @@ class StructuredAttention(nn.Module):
     def __init__(self, width: int, attention_width: int, hops: int) -> None:
         super().__init__()
         self.w_1 = Linear(width, attention_width, bias=False)
-        self.w_2 = nn.Linear(attention_width, hops, bias=False)
+        self.w_2 = Linear(attention_width, hops, bias=False)
         self.hop_weights = nn.Parameter(torch.full((hops,), 1 / hops))
 
     def forward(self, states: Tensor, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:

@@ -21,6 +21,7 @@ from mlrl.data.batch import Batch
 from mlrl.data.datamodule import CohortData
 from mlrl.models.base import Descent, ExactFit, Model, Output, Rate
 from mlrl.models.layers import RECENCIES, BiLSTM, at_steps, code_table, pool, recency, softmax_over_visits
+from mlrl.models.ops import Linear, batched_linear
 from mlrl.models.relatives import relatives
 from mlrl.sources.chapters import chapter_of
 from mlrl.sources.records import DESTINATION
@@ -37,9 +38,8 @@ class MemberLinear(nn.Module):
         self.bias = nn.Parameter(torch.zeros(members * outputs))
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return torch.baddbmm(self.bias.view(len(self.weight), 1, -1), inputs.transpose(0, 1), self.weight).transpose(
-            0, 1
-        )
+        bias = self.bias.view(len(self.weight), 1, -1)
+        return batched_linear(inputs.transpose(0, 1), self.weight, bias).transpose(0, 1)
 
 
 class Ensemble(nn.Module):
@@ -67,7 +67,7 @@ class Ensemble(nn.Module):
         self.severity = MemberLinear(members, width, 1)
         self.lstm = BiLSTM(width // 2, members) if settings.lstm else None
         self.lstm_input = MemberLinear(members, width, 4 * width) if settings.lstm else None
-        self.time = nn.Linear(RECENCIES, members * width)
+        self.time = Linear(RECENCIES, members * width)
         self.attention = MemberLinear(members, width, 1)
         self.dropout = settings.dropout
         self.hidden = MemberLinear(members, 3 * width + 3, width)

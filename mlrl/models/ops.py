@@ -1,6 +1,6 @@
-"""The two operations that most of the time goes to, each with its gradient written out."""
+"""Matrix products and attention, which most of the time goes to."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -9,9 +9,10 @@ from torch import Tensor, nn
 from mlrl.data.batch import Groups
 
 # PyTorch gives float32 products to MKL, which leaves half of an AMD processor idle. oneDNN, which PyTorch also ships,
-# does not, but it first compiles a kernel for each new shape, so small products are better off without it.
+# does not, and it alone does bfloat16. But it first compiles a kernel for each new shape, so small products are better
+# off without it, and in float32.
 HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
-ONEDNN_MIN_MULTIPLICATIONS = 20_000_000
+ONEDNN_MIN_MULTIPLICATIONS = 100_000_000
 ROWS_PER_CHUNK = 2048
 
 
@@ -27,16 +28,27 @@ def full_precision(values: Tensor) -> Tensor:
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """torch.nn.functional.linear for [rows, width] inputs."""
-    large = len(inputs) * weight.numel() >= ONEDNN_MIN_MULTIPLICATIONS and len(weight) >= 32
-    if (
-        large
-        and HAS_ONEDNN
-        and inputs.is_cpu
-        and inputs.dtype == torch.float32
-        and not torch.is_autocast_enabled("cpu")
-    ):
+    if not inputs.is_cpu:
+        return nn.functional.linear(inputs, weight, bias)
+    if len(inputs) * weight.numel() < ONEDNN_MIN_MULTIPLICATIONS or len(weight) < 32:
+        return _without_autocast(nn.functional.linear, inputs, weight, bias)
+    if HAS_ONEDNN and inputs.dtype == torch.float32 and not torch.is_autocast_enabled("cpu"):
         return _OneDnnLinear.apply(inputs.contiguous(), weight, bias)  # oneDNN crawls on rows with gaps
     return nn.functional.linear(inputs, weight, bias)
+
+
+def batched_linear(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """inputs @ weight + bias for [networks, rows, width] inputs."""
+    if inputs.is_cpu and inputs.shape[1] * weight.numel() < ONEDNN_MIN_MULTIPLICATIONS:
+        return _without_autocast(torch.baddbmm, bias, inputs, weight)
+    return torch.baddbmm(bias, inputs, weight)
+
+
+def _without_autocast(product: Callable[..., Tensor], *operands: Tensor | None) -> Tensor:
+    if not torch.is_autocast_enabled("cpu"):
+        return product(*operands)
+    with torch.autocast("cpu", enabled=False):
+        return product(*(None if operand is None else full_precision(operand) for operand in operands))
 
 
 class Linear(nn.Linear):

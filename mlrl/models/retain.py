@@ -18,7 +18,7 @@ from mlrl.models.layers import (
     softmax_over_visits,
     unpack,
 )
-from mlrl.models.ops import Linear
+from mlrl.models.ops import Linear, batched_linear
 
 
 class RETAIN(NeuralModel):
@@ -34,7 +34,7 @@ class RETAIN(NeuralModel):
         self.gru_input = Linear(width, 2 * 3 * width)
         self.gru_recurrent = nn.Parameter(torch.empty(2, width, 3 * width).uniform_(-(width**-0.5), width**-0.5))
         self.gru_bias = nn.Parameter(torch.zeros(2, 1, 3 * width))
-        self.alpha = nn.Linear(width, 1, bias=False)
+        self.alpha = Linear(width, 1, bias=False)
         self.beta = Linear(width, width)
         nn.init.constant_(self.beta.bias, 0.5)  # with beta near zero, no gradient would reach the embeddings
         self.dropout = nn.Dropout(settings.dropout)
@@ -44,7 +44,7 @@ class RETAIN(NeuralModel):
         states: list[Tensor] = []
         for inputs in packed_inputs(self.gru_input(visits), batch.step_visit[batch.packed[1]].expand(2, -1), batch):
             previous = states[-1][:, : inputs.shape[1]] if states else inputs.new_zeros(())
-            recalled = torch.baddbmm(self.gru_bias, previous, self.gru_recurrent) if states else self.gru_bias
+            recalled = batched_linear(previous, self.gru_recurrent, self.gru_bias) if states else self.gru_bias
             (reset, update, candidate), recalled_parts = inputs.chunk(3, 2), recalled.chunk(3, 2)
             candidate = torch.addcmul(candidate, (reset + recalled_parts[0]).sigmoid(), recalled_parts[2]).tanh()
             states.append(torch.addcmul(candidate, (update + recalled_parts[1]).sigmoid(), previous - candidate))

@@ -51,7 +51,7 @@ class VisitTransformer(NeuralModel):
     def __init__(self, settings: Settings, vocabulary: Vocabulary) -> None:
         super().__init__(settings, vocabulary, 2 * settings.width)
         self.embedding = code_table(len(vocabulary.tokens), settings.width, 0.05)
-        self.time = nn.Linear(RECENCIES, settings.width)
+        self.time = Linear(RECENCIES, settings.width)
         self.blocks = nn.ModuleList(
             Block(settings.width, settings.heads, settings.dropout) for _ in range(settings.layers)
         )
