@@ -12,7 +12,7 @@ from mlrl.data.batch import Batch
 from mlrl.sources.records import Records
 
 CODES_PER_SCORING_BATCH = 24_000
-CODES_PER_TRAINING_PART = 160_000  # about 1 GB of MLRL's activations
+CODES_PER_TRAINING_PART = 320_000  # about 2 GB of MLRL's activations
 SECONDS_PER_DAY = 86_400
 
 

@@ -1,6 +1,5 @@
 """Checkpoints that appear whole, and that are checked before they are trusted."""
 
-import io
 import pickle
 import zipfile
 from pathlib import Path
@@ -15,10 +14,11 @@ from mlrl.files import replacing
 
 class SafeCheckpoints(CheckpointIO):
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
-        buffer = io.BytesIO()  # torch.save to a file reports a full disk as an obscure RuntimeError
-        torch.save(checkpoint, buffer)
-        with replacing(Path(path), private=True) as draft:
-            draft.write_bytes(buffer.getbuffer())
+        with replacing(Path(path), private=True) as draft, draft.open("wb") as file:
+            try:
+                torch.save(checkpoint, file)
+            except RuntimeError as error:  # a full disk's OSError is hidden behind one from closing the archive
+                raise error.__context__ or error from None
 
     def load_checkpoint(self, path: Any, map_location: Any = None, weights_only: bool | None = None) -> dict[str, Any]:
         try:
