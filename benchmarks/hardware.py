@@ -1,4 +1,4 @@
-"""MLRL's share of the machine's matrix-product rate, and the latency of scoring one patient through the API."""
+"""MLRL's share of the machine's matrix-product rate, bfloat16's gain, and the API's latency for one patient."""
 
 import argparse
 import statistics
@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import pandas as pd
 from processes import MEASURE, timed
@@ -21,6 +22,8 @@ from mlrl.commands.common import load_cohort, plain
 from mlrl.config import CONF
 from mlrl.data.datamodule import CohortData
 from mlrl.models import build_model, ops
+
+PRECISIONS = ("32-true", "bf16-mixed")
 
 
 def median_seconds(work: Callable[[], object], repeats: int) -> float:
@@ -52,21 +55,24 @@ print(f"float32 products: {rates[0]:.0f} GFLOP/s through PyTorch's linear, {rate
 with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
     config = plain(hydra.compose("train", overrides))
 data = CohortData(load_cohort(config), 500, 0)
-batch, onednn, ops.HAS_ONEDNN = (
-    next(iter(data.train_dataloader())),
-    ops.HAS_ONEDNN,
-    False,
-)  # the counter knows only torch's own
-with FlopCounterMode(display=False) as counter:
+batch = next(iter(data.train_dataloader()))
+# The counter knows only PyTorch's own products.
+with mock.patch.object(ops, "HAS_ONEDNN", False), FlopCounterMode(display=False) as counter:
     build_model(config["model"], data.cohort.vocabulary)(batch).logit.sum().backward()
-ops.HAS_ONEDNN = onednn
-speeds = [
-    timed(*MEASURE, *overrides, f"trainer.precision={name}").figures["samples_per_s"]
-    for name in ("32-true", "bf16-mixed")
-]
-achieved = counter.get_total_flops() / len(batch) * speeds[0] / 1e9
+
+
+def training_speeds(model: str) -> list[float]:
+    """Samples per second in float32 and in bfloat16, as medians of three turns."""
+    commands = [[*MEASURE, *overrides, f"model={model}", f"trainer.precision={name}"] for name in PRECISIONS]
+    turns = [[timed(*command).figures["samples_per_s"] for command in commands] for _ in range(3)]
+    return [statistics.median(speeds) for speeds in zip(*turns, strict=True)]
+
+
+speeds = {model: training_speeds(model) for model in ("mlrl", "bilstm", "retain", "mlrl_plus")}
+achieved = counter.get_total_flops() / len(batch) * speeds["mlrl"][0] / 1e9
 print(f"MLRL training: {achieved:.0f} GFLOP/s, {achieved / max(rates):.0%} of the better rate")
-print(f"bfloat16 trains {speeds[1] / speeds[0]:.2f} times as fast as float32")
+for name, (full, mixed) in speeds.items():
+    print(f"{name} trains {mixed / full:.2f} times as fast in bfloat16 as in float32")
 
 with tempfile.TemporaryDirectory() as folder:
     model = api.load(api.train(*overrides, "trainer.max_epochs=1", "logger=csv", out=folder).folder)

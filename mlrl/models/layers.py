@@ -9,7 +9,7 @@ from mlrl.cohort.vocabulary import UNKNOWN
 from mlrl.data.batch import Batch
 from mlrl.errors import MlrlError
 from mlrl.models.leave_one_out import sums_without_each_code
-from mlrl.models.ops import Linear, attend_within_sets, batched_linear, full_precision, linear, rows_per_chunk
+from mlrl.models.ops import Linear, attend_within_sets, batched_linear, full_precision, linear, rows_per_product
 
 Pooling = Literal["sum", "mean"]
 RECENCIES = 8
@@ -95,12 +95,10 @@ class CodeAttention(nn.Module):
 
     def sum_codes(self, joined: Tensor, batch: Batch) -> Tensor:
         """The sum of ReLU(W_c W_O joined + b_c) over each visit's codes: [V, width]."""
-        weight = self.w_c.weight
-        if len(joined) < len(weight):
-            joined = self.w_o(joined)
-        else:
-            weight = self._both_weights()
-        visits, rows = full_precision(joined.new_zeros(batch.visit_count, len(weight))), rows_per_chunk(joined)
+        visits = joined.new_zeros(batch.visit_count, joined.shape[1])
+        few = len(joined) < joined.shape[1]
+        joined, weight = (self.w_o(joined), self.w_c.weight) if few else (joined, self._both_weights())
+        rows = rows_per_product(weight)
         # A chunk stays in the cache from the product to the sum, and again on the way back.
         for chunk, owner in zip(joined.split(rows), batch.token_visit.split(rows), strict=True):
             visits.index_add_(0, owner, full_precision(linear(chunk, weight, self.w_c.bias).relu_()))

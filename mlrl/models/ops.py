@@ -21,6 +21,11 @@ def rows_per_chunk(values: Tensor) -> int:
     return ROWS_PER_CHUNK if values.is_cpu else 16 * ROWS_PER_CHUNK
 
 
+def rows_per_product(weight: Tensor) -> int:
+    """A narrow layer takes more rows at once, so that its products stay large enough for oneDNN."""
+    return max(rows_per_chunk(weight), ONEDNN_MIN_MULTIPLICATIONS // weight.numel() + 1)
+
+
 def full_precision(values: Tensor) -> Tensor:
     """For sums and softmaxes under mixed precision: in bfloat16, 256 + 1 is 256."""
     return values.to(torch.promote_types(values.dtype, torch.float32))
