@@ -31,7 +31,7 @@ def write_table(shape: str, visits: int, path: Path) -> None:
     codes = pa.array([f"{'ABCDFGHIJK'[code % 10]}{code // 10:04}" for code in range(distinct)])
     by_visit = {"patient_id": patient, "visit_id": rows, "admitted": admitted, "discharged": admitted + 3, "died": died}
     table = pa.table(by_visit | {"death_date": pa.array(admitted + 3, mask=~died)}).take(np.repeat(rows, per_visit))
-    pyarrow.csv.write_csv(table.append_column("code", codes.take(rng.integers(0, distinct, len(table)))), path)
+    pyarrow.csv.write_csv(table.append_column("code", codes.take(rng.permutation(len(table)) % distinct)), path)
 
 
 def write_labs(rows: int, folder: Path) -> None:
