@@ -23,7 +23,9 @@ def test_an_installed_copy_trains_and_predicts_outside_the_checkout(source, trai
     offline = ["--no-deps", "--no-build-isolation", "--no-index", "--quiet"]
     subprocess.run([sys.executable, "-m", "pip", "install", *offline, f"--target={site}", source], check=True)
     outside = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}, "check": True}
-    train = ["train", "model=mlrl", *data, "trainer.max_epochs=1", "logger=csv", "hydra.run.dir=run"]
+    # A barely trained model's scores are so alike that calibration would magnify their last bit past the tolerance.
+    learning = ["trainer.max_epochs=1", "optimizer.learning_rate=0.002", "optimizer.batch_size=100"]
+    train = ["train", "model=mlrl", *data, *learning, "logger=csv", "hydra.run.dir=run"]
     subprocess.run([site / "bin/mlrl", *train], **outside)
     runs = [tmp_path / "run", *(trained(model).folder for model in MODELS if not source.startswith("git"))]
     predictions = [["predict", f"run={run}/model", *data, "at=every_visit", f"out={run.name}.csv"] for run in runs]
