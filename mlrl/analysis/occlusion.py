@@ -1,6 +1,7 @@
 """Scoring the variants of a batch that each lack one code, or all the codes of one visit."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -29,13 +30,18 @@ def single_codes(sizes: Array) -> tuple[Array, Array, Array]:
 
 
 def occlude(model: Model, batch: Batch) -> Occluded:
-    output, sizes = model(batch), batch.visit_offsets.diff()[batch.step_visit].numpy()
-    codes = single_codes(sizes)
+    if type(model) is MLRL:  # encoding its visits again for each code would cost the cube of their size
+        intact = model.visit_vectors(batch)
+        vectors = torch.cat([intact, model.visit_vectors_without_each_code(batch), torch.zeros_like(intact[:1])])
+        output, without = model.read_visits(intact, batch), partial(_from_vectors, model, vectors, batch)
+    else:
+        output, without = model(batch), partial(_encoded_again, model, batch)
+    sizes = batch.visit_offsets.diff()[batch.step_visit].numpy()
     return Occluded(
         output.logit,
         torch.full(sizes.shape, torch.nan) if output.attention is None else output.attention,
-        _from_vectors(model, batch, *codes) if type(model) is MLRL else _encoded_again(model, batch, *codes),
-        _encoded_again(model, batch, np.arange(len(sizes)), np.zeros_like(sizes), sizes),
+        without(*single_codes(sizes)),
+        without(np.arange(len(sizes)), np.zeros_like(sizes), sizes),
     )
 
 
@@ -70,13 +76,12 @@ def _encoded_again(model: Model, batch: Batch, step: Array, slot: Array, count: 
     return torch.cat(logits)
 
 
-def _from_vectors(model: MLRL, batch: Batch, step: Array, slot: Array, count: Array) -> Tensor:
-    """The same for a `count` of 0 or 1. Encoding MLRL's visits again would cost the cube of their size."""
-    vectors = torch.cat([model.visit_vectors(batch), model.visit_vectors_without_each_code(batch)])
-    visit = batch.step_visit.numpy()[step]
-    changed = np.where(count, batch.visit_count + batch.visit_offsets.numpy()[visit] + slot, visit)
+def _from_vectors(model: MLRL, vectors: Tensor, batch: Batch, step: Array, slot: Array, count: Array) -> Tensor:
+    """The same where one code is cut, or all. `vectors` has V intact visits, K that lack a code, and an empty one."""
+    code = batch.visit_offsets.numpy()[batch.step_visit.numpy()[step]] + slot
+    changed = np.where(count == 1, batch.visit_count + code, len(vectors) - 1)
     logits = []
-    for rows, intact, histories in _variants(batch, step, count):
+    for rows, intact, histories in _variants(batch, step, np.ones_like(step)):
         store = np.concatenate([intact, changed[rows]])  # a visit's one token is its row of `vectors`
         variants = Batch.gather(store, np.arange(len(store) + 1), *histories)
         logits.append(model.read_visits(vectors.index_select(0, variants.tokens), variants).logit)

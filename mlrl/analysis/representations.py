@@ -9,7 +9,7 @@ import torch
 from sklearn.preprocessing import StandardScaler
 from torch import Tensor
 
-from mlrl.arrays import Array
+from mlrl.arrays import Array, offsets_of
 from mlrl.data.batch import Batch
 from mlrl.data.histories import Histories
 from mlrl.models.base import Model
@@ -46,20 +46,16 @@ def represent(model: Model | None, splits: Sequence[Histories], vocabulary_size:
 
 
 def _split(model: Model | None, histories: Histories, vocabulary_size: int) -> Represented:
-    batches = np.array_split(np.arange(len(histories)), -(-len(histories) // BATCH_SIZE))
-    vectors, held, rest, steps = [], [], [], 0
-    for part in map(histories.take, batches):
-        patients, (batch, visits) = _encode(model, part)
-        vectors.append(patients)
-        if steps >= MOST_HELD_STEPS:
-            rest.append(part)
-        elif model is None or visits is not None:
-            held.append((batch, visits))
-        steps += len(batch.step_visit)
+    label, count = np.asarray(histories.label), -(-len(histories) // BATCH_SIZE)
+    parts = [histories.take(rows) for rows in np.array_split(np.arange(len(histories)), count)]
+    fitting = np.searchsorted(offsets_of(np.array([part.lengths.sum() for part in parts]))[:-1], MOST_HELD_STEPS)
+    encoded, rest = [_encode(model, part) for part in parts[:fitting]], parts[fitting:]
+    held = [(batch, visits) for _, (batch, visits) in encoded if model is None or visits is not None]
     if model is None:
         counts = stacked(histories, lambda batch: count_features(batch, vocabulary_size, last_visit=False))
-        return Represented(np.asarray(histories.label), counts.astype(np.float32), held, rest, model)
-    return Represented(np.asarray(histories.label), torch.cat(vectors).numpy(), held, rest, model)
+        return Represented(label, counts.astype(np.float32), held, rest, model)
+    vectors = [patients for patients, _ in encoded] + [_encode(model, part)[0] for part in rest]
+    return Represented(label, torch.cat(vectors).numpy(), held, rest, model)
 
 
 @torch.no_grad()
