@@ -79,7 +79,7 @@ def models(folder: Path) -> Table:
 
 
 def limits(folder: Path) -> Table:
-    """Batches that would not fit in memory whole."""
+    """Batches so large that they are trained in parts."""
     inputs = {
         "2,000 visits, all read": [*table(folder, "one_long_history", 6_000), "data.max_visits=2000"],
         "histories of 50 visits of 50 codes": [*table(folder, "long_histories", 40_000), "task=mortality_paper"],
