@@ -7,27 +7,27 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from mlrl.analysis.explain import explain
+from mlrl.analysis.explain import chosen_histories, explain
 from mlrl.arrays import offsets_of, ranges
-from mlrl.commands.common import source_keys
-from mlrl.sources import read_records
+from mlrl.scoring.inputs import Inputs
+from mlrl.scoring.layout import read_new_records
+from mlrl.scoring.saved import SavedModel
 from mlrl.sources.column import Column
-from mlrl.training.folder import saved_config
-from mlrl.training.inputs import Inputs, settings_for
-from mlrl.training.saved import SavedModel
+from mlrl.stored import read_run
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("run", type=Path, help="a run folder; its test patients with three or more visits are explained")
 run = parser.parse_args().run
 model = SavedModel.load(run)
-inputs = Inputs.prepare(model, read_records(settings_for(model.card, source_keys(saved_config(run)["data"]))))
+data = read_run(run)["config"]["data"]
+inputs = Inputs.prepare(model, read_new_records(model.card, {"name": data["name"], "path": data["path"]})[0])
 tested = pd.read_parquet(run / "splits.parquet").query("split == 'test'")["patient_id"]
-histories, timelines = inputs.histories("latest_visit"), inputs.timelines
+histories, timelines = chosen_histories(inputs), inputs.timelines
 in_test = Column.of(inputs.records.patients.id).among(list(tested))[timelines.patient[histories.last]]
 histories = histories.take(np.flatnonzero(in_test & (histories.lengths >= 3)))
 
 visits = histories.visits()
-codes = explain(model, inputs, histories).dropna(subset="code")
+codes = explain(inputs, histories).dropna(subset="code")
 codes["position"] = ranges(timelines.offsets[visits], np.diff(timelines.offsets)[visits])
 before = model.probabilities(histories)
 rankings = {

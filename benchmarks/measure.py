@@ -20,8 +20,8 @@ from mlrl.data.datamodule import CohortData
 from mlrl.data.histories import Histories
 from mlrl.models import build_model
 from mlrl.models.base import Optimizer
+from mlrl.scoring.saved import logits_of
 from mlrl.training.fit import fit
-from mlrl.training.saved import logits_of
 
 with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
     config = plain(hydra.compose("train", ["trainer.max_epochs=3", "optimizer.patience=50", *sys.argv[1:]]))

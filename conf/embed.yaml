@@ -6,6 +6,7 @@ defaults:
 
 run: ??? # a run folder, or its model/ folder
 out: ??? # a folder
+accept_fields: [] # fields to take as they are, though missing or unlike the training data's
 
 hydra:
   run:

@@ -7,6 +7,7 @@ defaults:
 run: ??? # a run folder, or its model/ folder
 out: ??? # a .csv or .parquet file
 at: latest_visit # or every_visit
+accept_fields: [] # fields to take as they are, though missing or unlike the training data's
 
 hydra:
   run:

@@ -4,6 +4,8 @@ code_level: category # category, first3 or full
 features: [diagnoses] # more of procedures, drugs, labs, demographics, encounter; or all
 icd_map: null
 end: null
+shifted_dates: null # true if each patient's dates were moved; MIMIC is recognised
+follow_up_days: null # for how long after a discharge deaths are known, if not until the end
 encoding: utf-8
 day_first: null
 pad_codes: false

@@ -1,5 +1,7 @@
 """The Python interface, for notebooks. A frame has the columns of `data=table`."""
 
+import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -15,15 +17,22 @@ from mlrl.commands.common import plain
 from mlrl.commands.train import train_and_report
 from mlrl.config import CONF
 from mlrl.errors import MlrlError
-from mlrl.sources import table
-from mlrl.training.inputs import At, Inputs, settings_for
-from mlrl.training.saved import SavedModel
+from mlrl.overrides import with_quotes
+from mlrl.scoring.inputs import Inputs
+from mlrl.scoring.layout import read_new_records
+from mlrl.scoring.risks import At, risks
+from mlrl.scoring.saved import SavedModel
+from mlrl.stored import read_cohort
 
 __all__ = ["MlrlError", "Model", "Run", "load", "train"]
 
 
 class Model:
-    """A trained model. The keywords `data` are the `data.` keys of a table, such as `columns` or `icd_version`."""
+    """A trained model, which reads a frame as it read its training table.
+
+    The keywords `data` are `accept_fields`, and the `data.` keys of a table that differ, such as `columns`.
+    Notes on the data, such as what has shifted since training, are warnings of the logger "mlrl".
+    """
 
     def __init__(self, saved: SavedModel) -> None:
         self._saved = saved
@@ -37,26 +46,30 @@ class Model:
         return self._saved.card.threshold
 
     def predict(self, frame: pd.DataFrame, at: At = "latest_visit", **data: Any) -> pd.DataFrame:
+        """A row for every patient: `probability` and `flagged`, or else the `reason` why there is no risk."""
         if at not in ("latest_visit", "every_visit"):
             raise MlrlError(f"at={at!r} must be 'latest_visit' or 'every_visit'.")
-        return vectors.risks(self._saved, self._read(frame, data), at)
+        return risks(self._read(frame, **data), at)
 
     def embed(self, frame: pd.DataFrame, **data: Any) -> dict[str, pd.DataFrame]:
         """Whichever of `patients`, `visits` and `codes` the model has, each with a `vector` column."""
-        batches = list(vectors.history_vectors(self._saved, self._read(frame, data)))
+        batches = list(vectors.history_vectors(self._read(frame, **data)))
         tables = {name: pa.concat_tables(batch[name] for batch in batches) for name in batches[0]}
         tables["codes"] = vectors.code_vectors(self._saved)
         return {name: found.to_pandas() for name, found in tables.items() if found is not None}
 
     def explain(self, frame: pd.DataFrame, **data: Any) -> pd.DataFrame:
-        """The effect of each code and visit on the latest risk of every patient in the frame."""
-        inputs = self._read(frame, data)
-        return explain.explain(self._saved, inputs, inputs.histories("latest_visit"))
+        """The effect of each code and visit on the latest risk of every patient in the frame who has one."""
+        inputs = self._read(frame, **data)
+        return explain.explain(inputs, explain.chosen_histories(inputs))
 
-    def _read(self, frame: pd.DataFrame, data: dict[str, Any]) -> Inputs:
-        settings = settings_for(self._saved.card, {**data, "name": "table"})
-        assert isinstance(settings, table.Settings)
-        return Inputs.prepare(self._saved, table.read(settings, frame))
+    def _read(self, frame: pd.DataFrame, accept_fields: Sequence[str] | str = (), **data: Any) -> Inputs:
+        records, _ = read_new_records(self._saved.card, {**data, "name": "table"}, frame)
+        inputs = Inputs.prepare(
+            self._saved, records, [accept_fields] if isinstance(accept_fields, str) else accept_fields
+        )
+        _warn(inputs.records.facts.notes)
+        return inputs
 
 
 @dataclass(frozen=True)
@@ -69,13 +82,21 @@ def train(*overrides: str, out: str | Path | None = None) -> Run:
     """`mlrl train` with the same overrides, such as train("model=lr", "data=table", "data.path=visits.csv")."""
     try:
         with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
-            values = plain(hydra.compose("train", list(overrides)))
+            values = plain(hydra.compose("train", with_quotes(overrides)))
     except HydraException as error:
         raise MlrlError(str(error)) from None
     folder = Path(values["resume"] or out or f"runs/{datetime.now():%Y-%m-%d_%H-%M-%S_%f}").expanduser()
-    return Run(folder, train_and_report(values, folder, list(overrides), lambda _: None) or {})
+    result = train_and_report(values, folder, list(overrides), lambda _: None)
+    if result:
+        _warn(read_cohort(folder)["notes"])
+    return Run(folder, result or {})
 
 
 def load(path: str | Path) -> Model:
     """From a run folder, or from its model/ folder alone."""
     return Model(SavedModel.load(Path(path).expanduser()))
+
+
+def _warn(notes: list[str]) -> None:
+    for note in notes:
+        logging.getLogger("mlrl").warning(note)

@@ -48,6 +48,23 @@ def distinct_by_row(rows: Array, values: Array, row_count: int) -> tuple[Array, 
     return (keys % width).astype(np.int32), np.searchsorted(keys, np.arange(row_count + 1) * width)
 
 
+def earliest_by(owner: Array, times: Array, owner_count: int) -> Array:
+    """Each owner's earliest time, or NaT if it has none."""
+    return _extreme_by(np.minimum, np.iinfo(np.int64).max, owner, times, owner_count)
+
+
+def latest_by(owner: Array, times: Array, owner_count: int) -> Array:
+    """Each owner's latest time, or NaT if it has none."""
+    return _extreme_by(np.maximum, np.iinfo(np.int64).min, owner, times, owner_count)
+
+
+def _extreme_by(pick: np.ufunc, start: int, owner: Array, times: Array, owner_count: int) -> Array:
+    # ufunc.at is many times faster on integers than on times.
+    known, extreme = ~np.isnat(times), np.full(owner_count, start)
+    pick.at(extreme, owner[known], times[known].view(np.int64))
+    return np.where(extreme == start, np.datetime64("NaT"), extreme.view(times.dtype))
+
+
 def digest(*parts: Array | str) -> str:
     hasher = hashlib.sha256()
     for part in parts:

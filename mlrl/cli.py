@@ -4,6 +4,7 @@ import gc
 import importlib
 import os
 import re
+import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,12 +16,13 @@ import hydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException, OverrideParseException
 from hydra.experimental.callback import Callback
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
 from mlrl import __version__
-from mlrl.config import CONF, FAILURE_FILE, job_name
+from mlrl.config import CONF
 from mlrl.errors import MlrlError, import_extra
+from mlrl.overrides import with_quotes
 
 COMMANDS = {
     "train": "train a model, test its best epoch and write a run folder; -m runs a sweep",
@@ -48,9 +50,6 @@ USAGE = "\n".join(
     ]
 )
 
-OmegaConf.register_new_resolver("job_name", lambda *, _root_: job_name(_root_), replace=True)
-OmegaConf.register_new_resolver("either", lambda first, second: str(first or second), replace=True)
-
 
 class SweepStart(Callback):
     """Notes the sweep's folder. Hydra only warns about an error in a callback, so `main` writes the summary."""
@@ -59,10 +58,10 @@ class SweepStart(Callback):
 
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
         folder = Path(config.hydra.sweep.dir)
+        with _without_traceback("train"):  # which exits, where an error would only be warned of
+            _command_module("sweep").prepare_sweep(folder)
         self.started.append((folder, config.get("reference")))
-        print(f"If this sweep is interrupted, run it again with hydra.sweep.dir={folder}", flush=True)
-        for failure in folder.glob(f"*/{FAILURE_FILE}"):  # an earlier attempt's, which this one supersedes
-            failure.unlink()
+        print(f"If this sweep is interrupted, run it again with hydra.sweep.dir={shlex.quote(str(folder))}", flush=True)
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -72,7 +71,7 @@ def main(arguments: list[str] | None = None) -> None:
         return
     if command not in COMMANDS:
         sys.exit(f"mlrl has no command {command!r}.\n\n{USAGE}")
-    program, sys.argv = sys.argv, [sys.argv[0], *overrides]
+    program, sys.argv = sys.argv, [sys.argv[0], *with_quotes(overrides)]
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises its errors instead of printing them
     SweepStart.started.clear()
     try:

@@ -12,6 +12,10 @@ class MlrlError(Exception):
     """A fault that the user can mend. Its text names the cause and the remedy, and is shown without a traceback."""
 
 
+class EncodingError(MlrlError):
+    """A file is not text in the encoding that it was read with."""
+
+
 class Settings(pydantic.BaseModel):
     """A typed group of config keys. The defaults that users get are in conf/."""
 

@@ -1,18 +1,25 @@
 """Writing files so that each appears whole or not at all."""
 
+import errno
 import json
 import os
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import filelock
 import pandas as pd
 
 from mlrl.errors import MlrlError
 
 TABLE_ENDINGS = (".csv", ".parquet")
+LOCK_FILE = ".lock"
+
+
+class FolderBusyError(MlrlError):
+    """Another process is at work in the folder."""
 
 
 @contextmanager
@@ -41,12 +48,30 @@ def replacing(path: Path, *, private: bool) -> Iterator[Path]:
             draft.unlink()
 
 
-def check_not_inputs(outputs: Iterable[Path], inputs: Iterable[Path | None]) -> None:
-    """An input may be a folder, and then no existing file below it may be replaced."""
-    sources = [path.resolve() for path in inputs if path]
-    for output in outputs:
-        if output.exists() and any(output.resolve().is_relative_to(source) for source in sources):
-            raise MlrlError(f"Writing {output} would overwrite an input. Choose another place for the output.")
+@contextmanager
+def locked(folder: Path, *, wait: bool) -> Iterator[None]:
+    """Hold a folder for one process. The system frees the lock however that process ends.
+
+    Without `wait`, a folder that is held raises FolderBusyError. A file system that has no locks holds nothing.
+    """
+    lock = filelock.FileLock(folder / LOCK_FILE, blocking=wait)
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire()
+        except filelock.Timeout:
+            raise FolderBusyError(
+                f"Another run is writing in {folder}. Wait for it, or choose another folder."
+            ) from None
+        except NotImplementedError:
+            pass
+        except OSError as error:
+            if error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+                raise
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def write_text(path: Path, text: str, *, private: bool = False) -> None:
@@ -62,7 +87,23 @@ def read_json(path: Path) -> Any:
     try:
         return json.loads(path.read_bytes())
     except (OSError, ValueError) as error:
-        raise MlrlError(f"{path} is missing or damaged ({error}). Restore it from a copy, or train again.") from None
+        raise damaged(path, error) from None
+
+
+def read_table(path: Path, columns: Sequence[str]) -> pd.DataFrame:
+    """One of our own CSV or Parquet files, which must have `columns`."""
+    try:
+        with path.open("rb") as file:
+            table = pd.read_csv(file, dtype={"fingerprint": str}) if path.suffix == ".csv" else pd.read_parquet(file)
+    except (OSError, ValueError) as error:
+        raise damaged(path, error) from None
+    if missing := [column for column in columns if column not in table]:
+        raise damaged(path, f"it has no {missing[0]}")
+    return table
+
+
+def damaged(path: Path, cause: object) -> MlrlError:
+    return MlrlError(f"{path} is missing or damaged ({cause}). Restore it from a copy, or train again.")
 
 
 def write_table(path: Path, table: pd.DataFrame, *, private: bool) -> None:

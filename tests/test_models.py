@@ -15,7 +15,7 @@ from mlrl.cohort.outcomes import OUTCOMES
 from mlrl.cohort.splits import TRAIN
 from mlrl.data.batch import Batch
 from mlrl.data.datamodule import CohortData
-from mlrl.training.saved import SavedModel
+from mlrl.scoring.saved import SavedModel
 
 every_model = pytest.mark.parametrize("model", MODELS)
 

@@ -105,13 +105,13 @@ def test_an_icd9_model_reads_mimic4_only_through_the_map(real_data, tmp_path, ml
 
 
 MIMIC = {
-    "patients": "subject_id,gender,dob,dod\n1,F,1800-01-01,\n",
+    "patients": "subject_id,gender,dob,dod\n1,F,1800-01-01,2100-03-03\n",
     "admissions": "subject_id,hadm_id,admittime,dischtime,hospital_expire_flag,admission_type,discharge_location\n"
     "1,10,2100-01-01 10:00:00,2100-01-03 10:00:00,0,ELECTIVE,HOME\n"
     "1,11,2100-02-01 10:00:00,2100-02-03 10:00:00,0,URGENT,HOME\n"
     "1,12,2100-03-01 10:00:00,2100-03-03 10:00:00,1,URGENT,DEAD/EXPIRED\n",
     "diagnoses_icd": "subject_id,hadm_id,icd9_code\n1,10,0389\n1,10,4280\n1,99,4280\n",
-    "d_icd_diagnoses": "icd9_code,long_title\n4280,Weak heart\n",
+    "d_icd_diagnoses": "icd9_code,long_title\n4280,Weak heart\n038,Blood poisoning\n",
     "labevents": "hadm_id,itemid,charttime,flag\n10,1,2100-01-02 10:00:00,abnormal\n10,2,2100-01-02 10:00:00,\n"
     "10,3,2100-01-03 10:00:01,abnormal\n,4,2100-01-02 10:00:00,abnormal\n",
 }
@@ -126,7 +126,7 @@ def test_mimic3_in_the_full_releases_spelling(tmp_path):
     cohort = cohort_of("data=mimic3", f"data.path={tmp_path}", "data.features=[diagnoses,labs]")
     first = ["abnormal_lab:1", "icd9:038", "icd9:428"]
     assert samples_of(cohort) == {("1", "10"): (1, [first]), ("1", "11"): (1, [first, []])}
-    assert cohort.facts.names == {"icd9:428": "includes 4280: Weak heart"}
+    assert cohort.facts.names == {"icd9:038": "Blood poisoning"}
     assert cohort.records.visits.age.tolist() == [90] * 3
     assert dict(cohort.facts.excluded) == {
         "diagnoses rows with no known visit": 1,

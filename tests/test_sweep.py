@@ -19,7 +19,7 @@ from mlrl.commands.dashboard import workspace
 from mlrl.config import CONF
 from mlrl.data.datamodule import CohortData
 from mlrl.report.tables import latex
-from mlrl.training.saved import SavedModel
+from mlrl.scoring.saved import SavedModel
 
 SWEEP = ["model=lr,mlp", "seed=0,1", "trainer.max_epochs=2"]
 HTML = "<img src=x onerror=alert(1)>"

@@ -89,7 +89,7 @@ def test_other_containers_are_read_whole_or_refused(tmp_path, name, content):
 def test_a_wide_table_with_its_own_names(tmp_path):
     text = (
         "MRN,visit_id,admitted,discharged,DX1,DX2,died,death_date\n1,10,2020-01-02,2020-01-25,4280,V5861,0,\n"
-        "1,11,2020-03-01,2020-03-04,0389,,1,\n2,12,2020-02-03,2020-02-05,,25000,0,\n"
+        "1,11,2020-03-01,2020-03-04,0389,,1,2020-03-04\n2,12,2020-02-03,2020-02-05,,25000,0,\n"
     )
     assert (
         samples_of(table_cohort(tmp_path, text, "data.columns.patient_id=MRN", "data.columns.code=[DX1,DX2]"))
@@ -137,7 +137,7 @@ def test_an_ambiguous_table_names_the_setting_that_settles_it(tmp_path, table, m
         (CLEAN.replace("250.00,0", "250.00,maybe"), "'maybe' is neither yes nor no"),
         (CLEAN.replace("V58.61,0", "V58.61,1"), "contradicts another row of visit '10'"),
         (CLEAN.replace("2,12", "1.23457E+11,12"), "an id that was rounded"),
-        (CLEAN.replace("250.00", "I50.9"), "'I50.9' is of another ICD version"),
+        (CLEAN.replace("428.0", "V45.1").replace("250.00", "I50.9"), "'V45.1' fits both ICD-9 and ICD-10"),
         (CLEAN.replace("250.00", "250.00 401.9"), "more than a code"),
         (CLEAN.replace("250.00", "250,00"), "Expected 7 columns, got 8"),
         (CLEAN.replace("\n", ",\n").replace("428.0,0,2020-03-04,", '428.0,0,2020-03-04,"'), "quote"),

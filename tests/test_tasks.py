@@ -18,7 +18,9 @@ def rows(*lines):
 
 
 def test_visits_are_ordered_by_time_not_by_id(tmp_path):
-    cohort = table_cohort(tmp_path, rows("a,100,2020-06-01,2020-06-02,4280", "a,200,2020-01-01,2020-01-02,2500"))
+    cohort = table_cohort(
+        tmp_path, rows("a,100,2020-06-01,2020-06-02,4280", "a,200,2020-01-01,2020-01-02,2500"), "task=readmission"
+    )
     assert samples_of(cohort)["a", "100"] == (0, [["icd9:250"], ["icd9:428"]])
 
 
@@ -63,7 +65,7 @@ def test_each_reason_for_no_forecast_is_counted(tmp_path):
             "moved,4,2020-01-05,2020-01-09,4280,0",
             "child,5,2020-01-01,2020-01-02,4280,0,,,,2002-01-02",
             "adult,6,2020-01-01,2020-01-02,4280,0,,,,2002-01-01",
-            "late,7,2020-01-01,2020-01-03,4280,0,2020-01-02",
+            "late,7,2020-01-02,2020-01-03,4280,0,2020-01-01",
             "open,8,2020-01-01,,4280,0",
         ),
     )
@@ -78,7 +80,11 @@ def test_a_stay_that_has_not_ended_is_a_readmission_with_no_known_outcome(tmp_pa
 
 
 def test_a_death_with_no_date_takes_its_visits_discharge(tmp_path):
-    text = rows("a,1,2020-01-01,2020-01-02,4280,0", "a,2,2020-02-01,2020-02-02,4280,1")
+    text = rows(
+        "a,1,2020-01-01,2020-01-02,4280,0",
+        "a,2,2020-02-01,2020-02-02,4280,1",
+        "b,3,2020-01-01,2020-01-02,4280,1,2020-01-02",
+    )
     for task in ("mortality", "next_visit_mortality"):
         assert labels_of(table_cohort(tmp_path, text, f"task={task}")) == {"1": 1}
     assert labels_of(table_cohort(tmp_path, text, "task=mortality_paper")) == {"2": 1}
@@ -89,22 +95,20 @@ def test_no_window_runs_past_the_end_of_the_data(tmp_path):
     assert labels_of(table_cohort(tmp_path, text, "task=readmission", "data.end=null")) == {"1": 0}
 
 
-def test_a_stay_that_ends_before_it_begins_is_kept_with_no_negative_length(tmp_path):
+def test_a_stay_that_ends_before_it_begins_is_history_with_no_length(tmp_path):
     text = rows("a,1,2020-01-05,2020-01-02,4280", "a,2,2020-01-01,2020-03-01,4280")
-    cohort = table_cohort(tmp_path, text, "data.features=all")
-    assert cohort.facts.noted["stays that end before they begin"] == 1
-    assert len(cohort.records.visits) == 2
-    assert np.nanmin(cohort.records.codes.number) == 0
+    cohort = table_cohort(tmp_path, text, "data.features=all", "task=readmission")
+    assert samples_of(cohort) == {("a", "2"): (0, [["icd9:428"], ["icd9:428", "length_of_stay:any"]])}
 
 
 def test_a_mistyped_discharge_does_not_bring_a_later_stay_forward(tmp_path):
     text = rows("a,1,2020-03-01,2020-03-05,4280", "a,2,2020-12-28,2020-01-03,2500")
-    assert samples_of(table_cohort(tmp_path, text))["a", "1"][1] == [["icd9:428"]]
+    assert samples_of(table_cohort(tmp_path, text, "task=readmission"))["a", "1"][1] == [["icd9:428"]]
 
 
 def test_a_move_to_a_stay_that_has_not_ended_is_a_transfer(tmp_path):
     text = rows("a,1,2020-03-01,2020-03-05 10:00,4280", "a,2,2020-03-05 09:00,,2500")
-    assert labels_of(table_cohort(tmp_path, text)) == {}
+    assert labels_of(table_cohort(tmp_path, text, "task=readmission")) == {}
 
 
 def test_a_task_that_the_source_cannot_answer_names_those_that_it_can(tmp_path):
@@ -161,6 +165,12 @@ def stays_frame(drawn):
     )
 
 
+def with_a_dated_death(frame):
+    """task=mortality needs one. This patient dies in their only stay, so gives no sample."""
+    other = stays_frame([(9, 0, 1, 1, 1)]).assign(visit_id=99, death_date=START + pd.Timedelta(days=1))
+    return pd.concat([frame, other])
+
+
 @given(stays)
 def test_labels_equal_the_rules_written_as_loops(tmp_path, drawn):
     frame = stays_frame(drawn).sort_values(["discharged", "admitted", "visit_id"])
@@ -182,14 +192,14 @@ def test_labels_equal_the_rules_written_as_loops(tmp_path, drawn):
                 if later:
                     expected["next_visit_mortality"][key] = later[0].died
     for task, labels in expected.items():
-        assert labels_of(table_cohort(tmp_path, frame, f"task={task}")) == labels
+        assert labels_of(table_cohort(tmp_path, with_a_dated_death(frame), f"task={task}")) == labels
 
 
 @given(stays, st.integers(0, 130), st.sampled_from(["mortality", "readmission", "next_visit_mortality"]))
 def test_nothing_after_a_forecast_reaches_its_input(tmp_path, drawn, day, task):
     def inputs(frame):
         """Raw tokens and numbers, since the bins are fitted on other patients too."""
-        cohort = table_cohort(tmp_path, frame, f"task={task}", *RICH)
+        cohort = table_cohort(tmp_path, with_a_dated_death(frame), f"task={task}", *RICH)
         codes, visits = cohort.records.codes, cohort.records.visits
         entries = list(zip(codes.visit, codes.token.text().to_pylist(), map(str, codes.number), strict=True))
         return {

@@ -37,7 +37,7 @@ def test_the_run_folder(trained):
 
 
 def test_the_api_and_the_config_files_have_the_same_data_defaults():
-    defaults = SourceSettings(name="table").model_dump(exclude={"path"}) | CohortSettings().model_dump()
+    defaults = SourceSettings(name="table").model_dump(exclude={"path", "conventions"}) | CohortSettings().model_dump()
     assert defaults.items() <= config_of("data=table", "data.path=x")["data"].items()
 
 
@@ -139,11 +139,15 @@ def test_imports_point_down():
         "report",
         "analysis",
         "training",
+        "scoring",
         "models",
         "evaluation",
         "data",
         "cohort",
         "sources",
+        "stored",
+        "outputs",
+        "overrides",
         "config",
         "files",
         "arrays",

@@ -86,7 +86,8 @@ def test_an_effect_is_the_change_when_the_code_is_removed(trained):
             (in_visit & frame["code"].str.startswith(row.code[5:]), row.effect),
             (in_visit, row.visit_effect),
         ):
-            risks = model.predict(frame.assign(code=frame["code"].mask(removed))).set_index("patient_id")["probability"]
+            without = frame.drop(columns="death_date").assign(code=frame["code"].mask(removed))
+            risks = model.predict(without, accept_fields="diagnoses").set_index("patient_id")["probability"]
             assert row.probability - risks[row.patient_id] == pytest.approx(effect, abs=1e-6)
 
 
@@ -104,10 +105,7 @@ def test_vectors_come_with_their_ids_and_names(real_data, tmp_path, mlrl):
     api.train(*data, *quick("mlrl", 1), "data.max_vocabulary=60", out=tmp_path / "run")
     mlrl("embed", f"run={tmp_path}/run/model", f"out={tmp_path}")
     codes = pd.read_parquet(tmp_path / "codes.parquet").set_index("code")
-    assert codes.loc["icd9:401", ["name", "chapter"]].tolist() == [
-        "includes 4010: Malignant essential hypertension",
-        "Circulatory",
-    ]
+    assert codes.loc["icd10:I50", ["name", "chapter"]].tolist() == ["Heart failure", "Circulatory"]
     assert (tmp_path / "code_map.png").read_bytes().startswith(b"\x89PNG")
 
 
@@ -143,7 +141,7 @@ def test_evaluate_leaves_out_the_patients_that_the_run_has_seen(trained, tmp_pat
         ("weights.safetensors", lambda content: content[:-1] + b"\x01", "damaged"),
         ("model.json", lambda content: content[:100], "damaged"),
         ("model.json", lambda content: content.replace(b"icd9:428", b"icd9:429"), "damaged"),
-        ("model.json", lambda content: content.replace(b'"format": 1', b'"format": 2'), "Upgrade mlrl"),
+        ("model.json", lambda content: content.replace(b'"format": 1', b'"format": 3'), "Upgrade mlrl"),
     ],
 )
 def test_a_damaged_or_newer_model_gets_a_clear_message(tmp_path, name, damage, message):
@@ -164,7 +162,7 @@ def test_no_output_overwrites_an_input(trained, tmp_path, mlrl):
     (tmp_path / "link.csv").symlink_to(tmp_path / "new.csv")
     for out in (tmp_path / "new.csv", tmp_path / "link.csv", run / "predictions.parquet"):
         before = out.read_bytes()
-        assert "overwrite an input" in mlrl("predict", f"run={run}", *data, f"out={out}", fails=True)
+        assert "would overwrite" in mlrl("predict", f"run={run}", *data, f"out={out}", fails=True)
         assert out.read_bytes() == before
 
 

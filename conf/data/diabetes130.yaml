@@ -6,3 +6,5 @@ defaults:
 
 data:
   name: diabetes130
+task:
+  min_age: 0

@@ -3,3 +3,4 @@ defaults:
   - _self_
 
 name: mimic4
+observation_stays: null # inpatient, unless set to outpatient

@@ -4,6 +4,5 @@ defaults:
 
 name: omop
 codes: standard # or icd, which needs the concept table
-# Inpatient visit, emergency room and inpatient visit, inpatient hospital, intensive care.
-inpatient_concepts: [9201, 262, 8717, 32037]
+inpatient_concepts: null # inpatient visits, and emergency or observation visits over two midnights; or a list
 condition_types: null # every type counts

@@ -3,7 +3,9 @@ defaults:
   - _self_
 
 name: table
+features: ${features_named_in:${.columns}} # diagnoses, and those whose columns are listed below
 icd_version: null # 9, 10 or other
+ub04: null # whether discharged_to holds UB-04 statuses, in which 20 is died
 visit_ids_per_patient: false
 columns:
   patient_id: patient_id
@@ -20,7 +22,7 @@ columns:
   inpatient: inpatient
   planned: planned
   discharged_to: discharged_to
-  # Further columns for data.features:
+  # Further inputs:
   procedures: []
   drugs: []
   labs: []

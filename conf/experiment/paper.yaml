@@ -5,6 +5,8 @@ defaults:
 
 data:
   code_level: first3
+protocol:
+  last_visit: false # the paper's logistic regression reads counts alone
 optimizer: # Table 3. Models that are fitted exactly have no use for it.
   learning_rate: 0.0001
   weight_decay: 0.0

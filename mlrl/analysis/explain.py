@@ -12,26 +12,37 @@ from mlrl.arrays import ranges
 from mlrl.cohort.cohort import identify
 from mlrl.data.histories import Histories
 from mlrl.errors import MlrlError
-from mlrl.sources.column import Column
-from mlrl.training.inputs import Inputs
-from mlrl.training.saved import SavedModel
+from mlrl.scoring.inputs import Inputs
+from mlrl.scoring.risks import Moments
+from mlrl.sources.column import BLANK, Column
 
 
-def chosen_histories(inputs: Inputs, patients: Sequence[str] | None, sample: int) -> Histories:
-    """The latest history of the named patients, or else of a fixed random sample."""
-    histories = inputs.histories("latest_visit")
+def chosen_histories(inputs: Inputs, patients: Sequence[str] | None = None, sample: int | None = None) -> Histories:
+    """The history behind the risk of the named patients, or else of a fixed random sample, or else of everyone.
+
+    That is the risk that `predict` gives or, for a patient who has died, the last one before the death.
+    """
+    latest, every = Moments.of(inputs, "latest_visit"), Moments.of(inputs, "every_visit")
+    last_scored = np.full(len(latest.patient), BLANK)
+    np.maximum.at(last_scored, every.patient[every.scored], every.visit[every.scored])
+    visit = np.where(latest.scored | inputs.records.patients.dead, last_scored, BLANK)
     if not patients:
-        return histories.take(np.sort(np.random.default_rng(0).permutation(len(histories))[:sample]))
-    ids = inputs.records.patients.id.take(inputs.timelines.patient[histories.last])
-    rows = Column.of(list(patients)).positions_in(ids)
-    if (rows < 0).any():
-        raise MlrlError(f"patients names {patients[int(rows.argmin())]!r}, who has no finished visit in this data.")
-    return histories.take(np.unique(rows))
+        visit = visit[visit != BLANK]
+        if not len(visit):
+            raise MlrlError(f"Nobody in this data has a risk to explain: {latest.reason.text()[0].as_py()}.")
+        return inputs.histories(np.sort(np.random.default_rng(0).permutation(visit)[:sample]))
+    rows = Column.of(list(patients)).ids_in(inputs.records.patients.id)
+    for name, row in zip(patients, rows, strict=True):
+        if row == BLANK or visit[row] == BLANK:
+            reason = "not in this data" if row == BLANK else latest.reason.text()[row].as_py()
+            raise MlrlError(f"patients names {name!r}, who has no risk to explain: {reason}.")
+    return inputs.histories(np.unique(visit[rows]))
 
 
 @torch.inference_mode()
-def explain(model: SavedModel, inputs: Inputs, histories: Histories) -> pd.DataFrame:
+def explain(inputs: Inputs, histories: Histories) -> pd.DataFrame:
     """A row for each code of each visit read. An empty visit has one row, with no code."""
+    model = inputs.model
     parts = zip(*(occlude(model.module, batch) for batch in histories.batches()), strict=True)
     logit, attention, without_code, without_visit = (torch.cat(part).double().numpy() for part in parts)
     visits, timelines = histories.visits(), histories.timelines

@@ -1,4 +1,4 @@
-"""Risks and vectors of new patients, as tables."""
+"""Vectors of new patients, as tables."""
 
 from collections.abc import Iterator
 
@@ -10,24 +10,19 @@ import torch
 from mlrl.arrays import Array
 from mlrl.cohort.cohort import identify
 from mlrl.errors import MlrlError
+from mlrl.scoring.inputs import Inputs
+from mlrl.scoring.risks import last_of_each_patient
+from mlrl.scoring.saved import SavedModel
 from mlrl.sources.chapters import chapter_of
-from mlrl.training.inputs import At, Inputs
-from mlrl.training.saved import SavedModel
+from mlrl.sources.column import BLANK
 
 
-def risks(model: SavedModel, inputs: Inputs, at: At) -> pd.DataFrame:
-    histories = inputs.histories(at)
-    return identify(
-        inputs.records,
-        histories.last,
-        probability=model.probabilities(histories),
-        unknown_codes=inputs.unknown_counts(histories),
-    )
-
-
-def history_vectors(model: SavedModel, inputs: Inputs) -> Iterator[dict[str, pa.Table]]:
+def history_vectors(inputs: Inputs) -> Iterator[dict[str, pa.Table]]:
     """A batch at a time: `patients` at their latest visit and, where the model has them, the `visits` that it read."""
-    histories = inputs.histories("latest_visit")
+    model, latest = inputs.model, last_of_each_patient(inputs.records, ~inputs.records.open_stays)
+    histories = inputs.histories(latest[latest != BLANK])
+    if not len(histories):
+        raise MlrlError("No stay in this data has a discharge, and codes are known only then.")
     for rows in histories.bounded_rows():
         with torch.inference_mode():
             output = model.module(histories[rows])

@@ -1,5 +1,6 @@
 """A cohort: records, a task's samples, the split of the patients and the vocabulary fitted on the training ones."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,15 +10,17 @@ import pandas as pd
 import pyarrow as pa
 
 from mlrl.arrays import Array, digest, rank_in_run
+from mlrl.cohort.samples import Samples, make_samples
 from mlrl.cohort.splits import LEFT_OUT, SPLIT_NAMES, TEST, TRAIN, VAL, CohortSettings, split_patients
-from mlrl.cohort.tasks import Samples, Task, make_samples
+from mlrl.cohort.tasks import Task
 from mlrl.cohort.vocabulary import VisitTokens, Vocabulary, fit_bins
 from mlrl.errors import MlrlError
-from mlrl.sources.dates import day_of
-from mlrl.sources.records import Facts, Records
+from mlrl.sources.records import Codes, Facts, Records
 from mlrl.sources.settings import SourceSettings
+from mlrl.sources.times import day_of
 
 SMOKE_TEST_PATIENTS = 10
+SMALLEST_GROUP = 11  # no shareable file describes fewer patients
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,9 @@ class Cohort:
     @property
     def is_smoke_test(self) -> bool:
         return min(*self.patients_by_outcome(VAL), *self.patients_by_outcome(TEST)) < SMOKE_TEST_PATIENTS
+
+    def patient_count(self, split: int) -> int:
+        return len(np.unique(self.patient[self.rows(split)]))
 
     def check_trainable(self) -> None:
         if not len(self.samples):
@@ -80,9 +86,10 @@ class Cohort:
             visits.age,
         )
         sex = _text_digest(patients.sex.text().fill_null(""))
+        inputs = digest(_text_digest(tokens.names), tokens.ids, tokens.offsets, numbers, sex, *facts)
         return {
             "fingerprint": digest(*(_text_digest(pa.array(ids[name])) for name in ids), self.samples.label),
-            "inputs_fingerprint": digest(_text_digest(tokens.names), tokens.ids, tokens.offsets, numbers, sex, *facts),
+            "inputs_fingerprint": inputs + _digest_by_field(codes.take(numeric)),
             "split_fingerprint": digest(self.split[self.patient]),
             "tested_fingerprint": digest(self.rows(TEST)),
         }
@@ -98,6 +105,8 @@ class Cohort:
 
 
 def build_cohort(records: Records, task: Task, source: SourceSettings, settings: CohortSettings) -> Cohort:
+    if records.facts.untrainable:
+        raise MlrlError(records.facts.untrainable[0])
     records = as_read_by(task, records)
     facts = records.facts.copy()
     samples = make_samples(records, task, source, facts)
@@ -139,6 +148,20 @@ def identify(records: Records, visit_rows: Array, **columns: Any) -> pd.DataFram
     """A table of visits, with their patient's id, their own and further columns."""
     ids = records.patients.id.take(records.visits.patient[visit_rows]), records.visits.id.take(visit_rows)
     return pd.DataFrame({"patient_id": ids[0].to_pandas(), "visit_id": ids[1].to_pandas(), **columns})
+
+
+def same_fingerprints(saved: Mapping[str, Any], current: Mapping[str, str]) -> bool:
+    """A fingerprint only ever grows at its end, so that one from an earlier format can still be checked."""
+    return all(saved.get(key) and value.startswith(saved[key]) for key, value in current.items())
+
+
+def _digest_by_field(numbers: Codes) -> str:
+    """Of which field holds which number in which visit, whatever the order of the rows. Empty with no numbers."""
+    if not len(numbers):
+        return ""
+    fields = pd.util.hash_array(numbers.token.values.to_numpy(zero_copy_only=False))[numbers.token.rows]
+    cells = pd.DataFrame({"visit": numbers.visit.astype(np.int64), "field": fields, "number": numbers.number})
+    return digest(np.sort(pd.util.hash_pandas_object(cells, index=False).to_numpy()))[:8]
 
 
 def _text_digest(text: pa.Array) -> str:

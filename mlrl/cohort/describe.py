@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from mlrl.arrays import offsets_of, ranges
-from mlrl.cohort.cohort import Cohort, history_lengths, identify
+from mlrl.cohort.cohort import SMALLEST_GROUP, Cohort, history_lengths, identify
 from mlrl.cohort.splits import SPLIT_NAMES
 from mlrl.files import replacing
 
@@ -16,36 +16,42 @@ TOKENS_PER_ROW_GROUP = 2_000_000
 
 
 def describe(cohort: Cohort) -> dict[str, Any]:
-    """Table 1 covers the patients who give a sample, with all of their visits."""
-    records, tokens, label = cohort.records, cohort.tokens, cohort.samples.label
+    """Table 1 covers the patients who give a sample, with all of their visits. Too few of them are only counted."""
+    records, tokens, label, facts = cohort.records, cohort.tokens, cohort.samples.label, cohort.facts
     sampled = np.zeros(len(records.patients), bool)
     sampled[cohort.patient] = True
     theirs = sampled[records.visits.patient]
     sizes = tokens.sizes[theirs]
+    table1: dict[str, float] = {"patients": int(sampled.sum()), "visits": len(sizes)}
+    if sampled.sum() >= SMALLEST_GROUP or facts.public:
+        table1 |= {
+            "visits_per_patient": round(len(sizes) / max(int(sampled.sum()), 1), 2),
+            "distinct_codes": int(np.count_nonzero(tokens.counts(theirs))),
+            "codes_per_visit": round(int(sizes.sum()) / max(len(sizes), 1), 2),
+            "most_codes_in_a_visit": int(sizes.max(initial=0)),
+        }
     return {
         "task": cohort.task.in_words(),
-        "synthetic": cohort.facts.synthetic,
-        "features": cohort.facts.features,
+        "synthetic": facts.synthetic,
+        "features": facts.features,
+        "unread_features": facts.unread_features,
+        "unused_columns": facts.unused_columns,
+        "end": facts.end and facts.end.isoformat(),
+        "end_basis": facts.end_basis,
         "patients": len(records.patients),
         "visits": len(records.visits),
         "fatal_visits": int(records.visits.died.sum()),
         "distinct_tokens": int(np.count_nonzero(tokens.counts(np.ones_like(theirs)))),
         "samples": len(label),
         "positives": int(label.sum()),
-        "table1": {
-            "patients": int(sampled.sum()),
-            "visits": len(sizes),
-            "visits_per_patient": round(len(sizes) / max(int(sampled.sum()), 1), 2),
-            "distinct_codes": int(np.count_nonzero(tokens.counts(theirs))),
-            "codes_per_visit": round(int(sizes.sum()) / max(len(sizes), 1), 2),
-            "most_codes_in_a_visit": int(sizes.max(initial=0)),
-        },
+        "table1": table1,
         "splits": {
             name: {"samples": len(rows := cohort.rows(split)), "positives": int(label[rows].sum())}
             for split, name in enumerate(SPLIT_NAMES)
         },
-        "excluded": dict(cohort.facts.excluded),
-        "noted": dict(cohort.facts.noted),
+        "excluded": dict(facts.excluded),
+        "noted": dict(facts.noted),
+        "notes": facts.notes,
     }
 
 

@@ -5,14 +5,14 @@ from datetime import date
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from mlrl.arrays import Array
-from mlrl.cohort.tasks import Samples
+from mlrl.arrays import Array, earliest_by
+from mlrl.cohort.samples import Samples
 from mlrl.errors import MlrlError, Settings
 from mlrl.sources.column import BLANK
-from mlrl.sources.dates import NO_TIME, day_of
 from mlrl.sources.records import Facts, Records
 from mlrl.sources.scan import scan
 from mlrl.sources.settings import UserPath
+from mlrl.sources.times import day_of
 
 FOLDS = 10
 TRAIN, VAL, TEST, LEFT_OUT = range(4)
@@ -45,6 +45,8 @@ def split_patients(records: Records, samples: Samples, settings: CohortSettings,
     else:
         fold = _deal(group, settings.split_seed)
         return np.select([fold == settings.fold, fold == (settings.fold + 1) % FOLDS], [TEST, VAL], TRAIN)
+    if (split == VAL).any() and (settings.fold or settings.split_seed):
+        raise MlrlError("data.splits names the validation patients, so data.fold and data.split_seed have no use.")
     if not (split == VAL).any():
         training = np.flatnonzero(split == TRAIN)
         split[training[_deal(group[training], settings.split_seed) == settings.fold]] = VAL
@@ -68,12 +70,10 @@ def _from_file(records: Records, settings: CohortSettings, encoding: str, tally:
     ids = table["patient_id"].ids()
     given = np.select([table["split"].matches(pattern) for pattern in SPELLINGS.values()], list(SPELLINGS), LEFT_OUT)
     table["split"].check(given == LEFT_OUT, "is no split. Use train, val or test.")
-    by_id = np.empty(len(ids.values), np.int64)
-    by_id[ids.rows] = given
-    ids.check(by_id[ids.rows] != given, "is a patient in more than one split. Keep each patient in one.")
-    patient = ids.positions_in(records.patients.id)
+    patient = ids.ids_in(records.patients.id)
     split = np.full(len(records.patients), LEFT_OUT)
     split[patient[patient != BLANK]] = given[patient != BLANK]
+    ids.check((patient != BLANK) & (split[patient] != given), "is a patient in more than one split. Keep each in one.")
     tally.exclude("rows of data.splits whose patient is not in the data", patient == BLANK)
     tally.exclude("patients whom data.splits does not name", split == LEFT_OUT)
     return split
@@ -84,6 +84,5 @@ def _by_date(records: Records, samples: Samples, test_after: date) -> Array:
         raise MlrlError("data.test_after needs real calendar dates, and this data's are absent or shifted. Use folds.")
     if np.isnat(samples.closes).any():
         raise MlrlError("data.test_after needs a task whose window closes: a forecast, or task=labels with task.days.")
-    first_seen = np.full(len(records.patients), NO_TIME)
-    np.fmin.at(first_seen, records.visits.patient, records.visits.admitted)
+    first_seen = earliest_by(records.visits.patient, records.visits.admitted, len(records.patients))
     return np.where(day_of(first_seen) > np.datetime64(test_after), TEST, TRAIN)

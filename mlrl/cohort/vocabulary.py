@@ -29,7 +29,7 @@ class VisitTokens:
     def of(cls, records: Records, bins: Bins) -> Self:
         codes = records.codes
         names, rows = codes.token.values.to_pylist(), codes.token.rows.copy()
-        for field, where in _numeric_fields(records, np.ones(len(records.visits), bool)).items():
+        for field, where in numeric_fields(records, np.ones(len(records.visits), bool)).items():
             if field in bins:
                 rows[where] = len(names) + np.searchsorted(np.array(bins[field], np.float32), codes.number[where])
                 names += bin_names(field, bins[field])
@@ -40,6 +40,11 @@ class VisitTokens:
     @property
     def sizes(self) -> Array:
         return np.diff(self.offsets)
+
+    @cached_property
+    def fields(self) -> list[str]:
+        """The field of each name."""
+        return [name.partition(":")[0] for name in self.names.to_pylist()]
 
     def counts(self, visits: Array) -> Array:
         """How many of the chosen visits hold each name."""
@@ -73,7 +78,7 @@ class Vocabulary:
 def fit_bins(records: Records, training_visits: Array) -> Bins:
     """The upper, inclusive edge of every bin but the last, for each numeric field."""
     bins = {}
-    for field, where in _numeric_fields(records, training_visits).items():
+    for field, where in numeric_fields(records, training_visits).items():
         numbers = records.codes.number[where]
         edges = np.unique(numbers)
         if len(edges) > len(QUANTILES) + 1:
@@ -82,7 +87,8 @@ def fit_bins(records: Records, training_visits: Array) -> Bins:
     return dict(sorted(bins.items()))
 
 
-def _numeric_fields(records: Records, visits: Array) -> dict[str, Array]:
+def numeric_fields(records: Records, visits: Array) -> dict[str, Array]:
+    """For each field of numbers, its rows among the codes of the masked visits."""
     codes = records.codes
     numeric = np.flatnonzero(~np.isnan(codes.number))
     numeric = numeric[visits[codes.visit[numeric]]]

@@ -7,13 +7,14 @@ from omegaconf import DictConfig
 
 from mlrl.cohort.describe import describe, write_samples
 from mlrl.commands.common import load_cohort, plain
-from mlrl.config import RESULT_FILE, input_paths
+from mlrl.config import input_paths
 from mlrl.errors import MlrlError, Settings
-from mlrl.files import check_not_inputs, write_json
+from mlrl.files import write_json
+from mlrl.outputs import check_outputs, holds_run
 from mlrl.report.console import cohort_text
 from mlrl.sources.settings import UserPath
 
-TRAINING_KEYS = ("optimizer", "trainer", "threshold", "calibrate")  # which an experiment sets too
+TRAINING_KEYS = ("optimizer", "trainer", "threshold", "calibrate", "protocol")  # which an experiment sets too
 
 
 class Arguments(Settings):
@@ -26,9 +27,9 @@ def main(config: DictConfig) -> None:
     values = plain(config)
     out: Path | None = Arguments.parse({key: value for key, value in values.items() if key not in TRAINING_KEYS}).out
     if out:
-        check_not_inputs([out / "cohort.json", out / "samples.parquet"], input_paths(values))
-        if (out / RESULT_FILE).exists():
-            raise MlrlError(f"{out} holds a finished run. Choose another folder for out.")
+        check_outputs(out, ["cohort.json", "samples.parquet"], input_paths(values))
+        if holds_run(out):
+            raise MlrlError(f"{out} holds a finished run, or the start of one. Choose another folder for out.")
     cohort = load_cohort(values)
     description = describe(cohort)
     print(cohort_text(description, table1=True))

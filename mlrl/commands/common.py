@@ -28,7 +28,7 @@ def source_keys(data: Mapping[str, Any]) -> dict[str, Any]:
 
 def load_cohort(config: Mapping[str, Any], read: Callable[[SourceSettings], Records] = read_records) -> Cohort:
     data = config["data"]
-    source, task = source_settings(source_keys(data)), Task.parse(config["task"], "task")
+    source, task = source_settings(source_keys(data)), Task.from_config(config["task"])
     settings = CohortSettings.parse({key: data[key] for key in CohortSettings.model_fields}, "data")
     return build_cohort(read(source), task, source, settings)
 

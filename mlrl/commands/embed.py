@@ -11,6 +11,7 @@ from omegaconf import DictConfig
 from mlrl.analysis.vectors import code_vectors, flatten_to_plane, history_vectors
 from mlrl.commands.using import Use
 from mlrl.files import replacing
+from mlrl.outputs import check_outputs
 from mlrl.report import figures
 
 MAPPED_CODES, LABELLED_CODES, FEWEST_CODES = 1500, 40, 5
@@ -19,11 +20,12 @@ MAPPED_CODES, LABELLED_CODES, FEWEST_CODES = 1500, 40, 5
 def main(config: DictConfig) -> None:
     arguments = Use.of(config)
     out = arguments.out
-    model = arguments.load_model("patients.parquet", "visits.parquet", "codes.parquet", "code_map.png")
+    check_outputs(out, ["patients.parquet", "visits.parquet", "codes.parquet", "code_map.png"], arguments.inputs)
+    model = arguments.load_model()
     codes, writers = code_vectors(model), {}
     if arguments.data is not None or codes is None:
         with ExitStack() as files:
-            for tables in history_vectors(model, arguments.read(model)):
+            for tables in history_vectors(arguments.read(model)[0]):
                 for name, table in tables.items():
                     if name not in writers:
                         draft = files.enter_context(replacing(out / f"{name}.parquet", private=True))
@@ -52,5 +54,5 @@ def _draw_map(codes: pa.Table, path: Path) -> list[str]:
         figure = figures.code_map(
             flatten_to_plane(np.stack(shown["vector"])), list(shown["chapter"].fillna("No ICD chapter")), labels
         )
-        figures.save(figure, path)
+        figures.save(figure, path, private=False)
     return [path.name]

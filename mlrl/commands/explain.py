@@ -1,33 +1,31 @@
 """`mlrl explain`"""
 
 from omegaconf import DictConfig
-from pydantic import PositiveInt, field_validator
+from pydantic import PositiveInt
 
 from mlrl.analysis.explain import chosen_histories, explain, ranked_codes
 from mlrl.commands.using import Use
 from mlrl.files import write_table
+from mlrl.outputs import check_outputs
 from mlrl.report.console import table_text
 from mlrl.report.timeline import code_table, write_timelines
+from mlrl.sources.settings import Names
 
 RISKIEST_SHOWN = 10
 
 
 class Arguments(Use):
-    patients: list[str] | None
+    patients: Names
     sample: PositiveInt
-
-    @field_validator("patients", mode="before")
-    @classmethod
-    def _one_or_more(cls, value: object) -> object:
-        return [value] if isinstance(value, str | int) else value
 
 
 def main(config: DictConfig) -> None:
     arguments = Arguments.of(config)
     out = arguments.out
-    model = arguments.load_model("explanations.csv", "codes.csv", "timeline.html")
-    inputs = arguments.read(model)
-    explanations = explain(model, inputs, chosen_histories(inputs, arguments.patients, arguments.sample))
+    check_outputs(out, ["explanations.csv", "codes.csv", "timeline.html"], arguments.inputs)
+    model = arguments.load_model()
+    inputs, _ = arguments.read(model)
+    explanations = explain(inputs, chosen_histories(inputs, arguments.patients, arguments.sample))
     codes = ranked_codes(explanations)
     write_table(out / "explanations.csv", explanations, private=True)
     write_table(out / "codes.csv", codes, private=True)

@@ -2,11 +2,11 @@
 
 from omegaconf import DictConfig
 
-from mlrl.analysis.vectors import risks
 from mlrl.commands.using import Use
 from mlrl.errors import MlrlError
 from mlrl.files import TABLE_ENDINGS, write_table
-from mlrl.training.inputs import At
+from mlrl.outputs import check_risks_output
+from mlrl.scoring.risks import At, risks
 
 
 class Arguments(Use):
@@ -17,7 +17,14 @@ def main(config: DictConfig) -> None:
     arguments = Arguments.of(config)
     if arguments.out.suffix.lower() not in TABLE_ENDINGS:
         raise MlrlError(f"out={arguments.out} must end in {' or '.join(TABLE_ENDINGS)}.")
+    check_risks_output(arguments.out, arguments.inputs)
     model = arguments.load_model()
-    table = risks(model, arguments.read(model), arguments.at)
+    inputs, _ = arguments.read(model)
+    table = risks(inputs, arguments.at)
     write_table(arguments.out, table, private=True)
-    print(f"Wrote {len(table):,} probabilities to {arguments.out}")
+    for reason, count in table["reason"].value_counts().items():
+        print(f"No risk in {count:,} rows: {reason}")
+    print(
+        f"Wrote {table['probability'].count():,} probabilities to {arguments.out}, {table['flagged'].sum():,} of them "
+        f"flagged at {model.card.threshold:.3f} or more."
+    )

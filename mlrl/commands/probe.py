@@ -9,6 +9,7 @@ from omegaconf import DictConfig
 
 from mlrl.analysis.probes import Classifier, probe
 from mlrl.analysis.representations import represent
+from mlrl.cohort.cohort import same_fingerprints
 from mlrl.cohort.splits import TEST
 from mlrl.commands.common import LatestRecords, load_cohort, plain
 from mlrl.data.datamodule import CohortData
@@ -17,14 +18,15 @@ from mlrl.evaluation.metrics import metrics
 from mlrl.evaluation.threshold import choose_threshold
 from mlrl.files import write_table
 from mlrl.models.base import Model
+from mlrl.outputs import REPORT_OUTPUTS, check_outputs
 from mlrl.report.comparison import compare
 from mlrl.report.console import table_text
 from mlrl.report.page import write_report
 from mlrl.report.runs import Run, find_runs
 from mlrl.report.tables import probe_table
+from mlrl.scoring.saved import SavedModel
 from mlrl.sources.settings import UserPath
-from mlrl.training.folder import saved_config
-from mlrl.training.saved import SavedModel
+from mlrl.stored import read_run
 
 
 class Arguments(Settings):
@@ -35,6 +37,7 @@ class Arguments(Settings):
 
 def main(config: DictConfig) -> None:
     arguments = Arguments.parse(plain(config))
+    check_outputs(arguments.runs, ["probes.csv", *REPORT_OUTPUTS])
     tested = [run for run in find_runs(arguments.runs) if run.result["test"] and not run.result.get("external")]
     if not tested or not arguments.classifiers:
         raise MlrlError(f"Probing needs a classifier and a tested run, and {arguments.runs} gives no such pair.")
@@ -48,9 +51,9 @@ def main(config: DictConfig) -> None:
     rows: list[dict[str, Any]] = []
     several_inputs = len({run.result["inputs_fingerprint"] for run in tested}) > 1
     for label, run in sorted(labelled, key=lambda pair: pair[1].result["inputs_fingerprint"]):
-        saved = saved_config(run.folder)
+        saved = read_run(run.folder)["config"]
         cohort = load_cohort(saved, read)
-        if any(run.result[key] != value for key, value in cohort.fingerprints().items()):
+        if not same_fingerprints(run.result, cohort.fingerprints()):
             raise MlrlError(f"The data has changed since {run.folder} was trained. Restore it to probe this run.")
         data, model = CohortData(cohort, 1, 0), SavedModel.load(run.folder).module
         raw = tuple(run.result[key] for key in ("fingerprint", "inputs_fingerprint", "split_fingerprint", "seed"))
@@ -63,7 +66,7 @@ def main(config: DictConfig) -> None:
         if has_vectors:
             rows += _probe_all(label, model, run, data, saved["threshold"], arguments.classifiers)
     probes = pd.DataFrame(rows)
-    write_table(arguments.runs / "probes.csv", probes, private=False)
+    write_table(arguments.runs / "probes.csv", probes, private=any(run.result["private"] for run in tested))
     for _, alike in probes.groupby("fingerprint"):
         print(f"\n{table_text(probe_table(alike))}")
     print(f"Report: {write_report(arguments.runs, arguments.reference).path}")

@@ -1,5 +1,6 @@
 """`mlrl train`, alone or as one job of a sweep."""
 
+import shlex
 import sys
 import traceback
 from collections.abc import Callable
@@ -18,22 +19,27 @@ from mlrl.cohort.describe import describe
 from mlrl.commands.common import LatestRecords, load_cohort, plain
 from mlrl.config import (
     FAILURE_FILE,
+    FAILURE_HEADING,
     HARDWARE_KEYS,
     PATH_KEYS,
     RESULT_FILE,
+    RUN_FILE,
     input_paths,
     shareable_settings,
     with_absolute_paths,
 )
 from mlrl.errors import MlrlError
-from mlrl.files import check_not_inputs, write_text
+from mlrl.files import FolderBusyError, write_text
+from mlrl.outputs import RUN_OUTPUTS, check_outputs
 from mlrl.report.console import cohort_text, job_line, result_text
 from mlrl.sources import read_records
 from mlrl.sources.records import Records
 from mlrl.sources.settings import SourceSettings
+from mlrl.stored import read_run
 from mlrl.training.fit import is_first_process
-from mlrl.training.folder import OUTPUTS, RUN_FILE, saved_config
 from mlrl.training.job import Job, run_job
+
+NOT_THE_JOBS = ("resume", "reference", "protocol")  # keys that have done their work once the config is composed
 
 
 def main(config: DictConfig) -> float:
@@ -48,7 +54,7 @@ def main(config: DictConfig) -> float:
         result = train_and_report(values, folder, list(hydra.overrides.task), print)
     except (KeyboardInterrupt, SystemExit):
         if (folder / RUN_FILE).exists():
-            print(f"\nInterrupted. Go on with: mlrl train resume={folder}", file=sys.stderr)
+            print(f"\nInterrupted. Go on with: mlrl train resume={shlex.quote(str(folder))}", file=sys.stderr)
         raise
     finally:
         with suppress(OSError):
@@ -60,8 +66,11 @@ def train_and_report(
     values: dict[str, Any], folder: Path, overrides: list[str], say: Callable[[str], None]
 ) -> dict[str, Any] | None:
     resuming = bool(values["resume"])
-    values = _resumed(saved_config(folder), values, overrides) if resuming else values
-    result = _train(values, folder, folder, read_records, say if is_first_process() else lambda _: None, resuming)
+    if values["reference"] not in (None, values["model"]["name"]):
+        raise MlrlError(f"reference={values['reference']} is for a sweep (-m), and this is one run. Leave it out.")
+    values = _resumed(read_run(folder)["config"], values, overrides) if resuming else values
+    say = say if is_first_process(values["trainer"]) else lambda _: None
+    result = _train(values, folder, folder, read_records, say, resuming)
     if result:
         from mlrl.report.page import write_report
 
@@ -100,9 +109,10 @@ def _train(
     say: Callable[[str], None],
     resuming: bool = False,
 ) -> dict[str, Any] | None:
-    values = with_absolute_paths({key: value for key, value in values.items() if key not in ("resume", "reference")})
+    values = with_absolute_paths({key: value for key, value in values.items() if key not in NOT_THE_JOBS})
     job = Job.parse(values)
-    check_not_inputs([folder / name for name in OUTPUTS], [path for path in input_paths(values) if path.is_file()])
+    if not resuming:
+        check_outputs(folder, RUN_OUTPUTS, input_paths(values))
     cohort = load_cohort(values, read)
     description = describe(cohort)
     say(cohort_text(description, table1=False))
@@ -124,16 +134,25 @@ def _reader_of(sweep: Path) -> LatestRecords:
     return LatestRecords()
 
 
+@cache
+def _say_once(sweep: Path) -> Callable[[str], None]:
+    """Prints a text the first time only, as most jobs of a sweep share their cohort."""
+    return cache(print)
+
+
 def _sweep_job(values: dict[str, Any], folder: Path, sweep: Path) -> float:
     """A job that raised would end Hydra's sweep without a summary, so a failure is written down instead."""
     finished = (folder / RESULT_FILE).exists()
     try:
-        result = _train(values, folder, sweep, _reader_of(sweep), lambda _: None)
+        result = _train(values, folder, sweep, _reader_of(sweep), _say_once(sweep))
+    except FolderBusyError:
+        print(f"{folder.name}: left to another process, which began it first", flush=True)
+        return 0.0
     except Exception as error:
         message = str(error) if isinstance(error, MlrlError) else traceback.format_exc()
         print(f"{folder.name} failed: {message}", file=sys.stderr)
         with suppress(MlrlError):
-            write_text(folder / FAILURE_FILE, message, private=True)
+            write_text(folder / FAILURE_FILE, f"{FAILURE_HEADING}\n{message}\n", private=True)
         return 0.0
     if result is None:
         return 0.0

@@ -10,10 +10,10 @@ from mlrl.arrays import Array, distinct_by_row, ranges, rank_in_run
 from mlrl.cohort.vocabulary import VisitTokens, Vocabulary
 from mlrl.data.batch import Batch
 from mlrl.sources.records import Records
+from mlrl.sources.times import days_between
 
 CODES_PER_SCORING_BATCH = 24_000
 CODES_PER_TRAINING_PART = 320_000  # about 2 GB of MLRL's activations
-SECONDS_PER_DAY = 86_400
 
 
 @dataclass(frozen=True)
@@ -24,18 +24,17 @@ class Timelines:
     offsets: Array
     patient: Array
     reach: Array  # how many visits a sample that ends here reads
-    day: Array
+    ended: Array  # for a stay that has not, when it began; NaT without dates
 
     @classmethod
     def encode(cls, records: Records, tokens: VisitTokens, vocabulary: Vocabulary, max_visits: int) -> Self:
         visits = records.visits
         rows = np.repeat(np.arange(len(visits), dtype=np.int32), tokens.sizes)
-        ended = np.where(np.isnat(visits.discharged), visits.admitted, visits.discharged)
         return cls(
             *distinct_by_row(rows, vocabulary.encode(tokens), len(visits)),  # a visit's unknown codes count once
             visits.patient,
             np.minimum(rank_in_run(visits.patient) + 1, max_visits),
-            np.where(np.isnat(ended), 0, ended.view(np.int64) / SECONDS_PER_DAY),
+            np.fmax(visits.discharged, visits.admitted),
         )
 
 
@@ -69,8 +68,8 @@ class Histories:
         return ranges(self.last + 1 - self.lengths, self.lengths)
 
     def days_back(self) -> Array:
-        day = self.timelines.day
-        return np.maximum(np.repeat(day[self.last], self.lengths) - day[self.visits()], 0)
+        ended = self.timelines.ended
+        return np.fmax(days_between(ended[self.visits()], np.repeat(ended[self.last], self.lengths)), 0)
 
     def bounded_rows(self, most_codes: int | None = None) -> list[Array]:
         offsets, first = self.timelines.offsets, self.last + 1 - self.lengths

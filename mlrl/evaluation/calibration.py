@@ -6,7 +6,8 @@ from typing import Self
 import numpy as np
 from scipy.special import expit, logit
 
-from mlrl.arrays import Array
+from mlrl.arrays import Array, distinct_by_row
+from mlrl.cohort.cohort import SMALLEST_GROUP
 
 SAMPLES_PER_BIN, MOST_BINS = 50, 10
 FLATTEST_SLOPE = 0.05
@@ -42,11 +43,16 @@ def calibration_measures(label: Array, probability: Array) -> dict[str, float]:
     }
 
 
-def calibration_bins(label: Array, probability: Array) -> tuple[Array, Array, Array]:
-    """Mean risk, observed rate and size of bins of about equal size. Equal scores share a bin."""
-    count = int(np.clip(len(label) // SAMPLES_PER_BIN, 1, MOST_BINS))
+def calibration_bins(label: Array, probability: Array, patient: Array | None = None) -> tuple[Array, Array, Array]:
+    """Mean risk, observed rate and size of bins of about equal size. Equal scores share a bin.
+
+    Given each sample's `patient`, numbered from zero, there are only so many bins that each has 11 patients.
+    """
     rank = np.searchsorted(np.sort(probability), probability, "right") - 1
-    _, member, sizes = np.unique(rank * count // len(label), return_inverse=True, return_counts=True)
+    for count in range(int(np.clip(len(label) // SAMPLES_PER_BIN, 1, MOST_BINS)), 0, -1):
+        _, member, sizes = np.unique(rank * count // len(label), return_inverse=True, return_counts=True)
+        if patient is None or np.diff(distinct_by_row(member, patient, len(sizes))[1]).min() >= SMALLEST_GROUP:
+            break
     return np.bincount(member, probability) / sizes, np.bincount(member, label) / sizes, sizes
 
 

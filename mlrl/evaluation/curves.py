@@ -15,12 +15,12 @@ AXES = {
 Curve = dict[str, list[float]]
 
 
-def curves(label: Array, probability: Array, net_benefit: bool) -> dict[str, Curve]:
+def curves(label: Array, probability: Array, net_benefit: bool, patient: Array | None = None) -> dict[str, Curve]:
     order = np.argsort(-probability, kind="stable")
     ends = np.flatnonzero(np.diff(probability[order], append=-1))
     hits = np.cumsum(label[order])[ends]
     recall, false_alarms = hits / label.sum(), (ends + 1 - hits) / (~label).sum()
-    expected, observed, _ = calibration_bins(label, probability)
+    expected, observed, _ = calibration_bins(label, probability, patient)
     points = {
         "roc": (GRID, np.interp(GRID, np.append(0, false_alarms), np.append(0, recall))),
         "precision_recall": (GRID[1:], (hits / (ends + 1))[np.searchsorted(recall, GRID[1:] - 1e-12)]),

@@ -49,7 +49,12 @@ class Scores:
             "auprc": _ratio((positives * _ratio(hits, hits + up_to[-1] - below, 0)).sum(0), total, np.nan),
         }
 
-    def all_metrics(self, weights: Array, threshold: float) -> dict[str, Array]:
+    def observed(self, threshold: Array | float) -> dict[str, float]:
+        """The metrics of the predictions themselves."""
+        once_each = np.ones((len(self.patients), 1), np.float32)
+        return {name: float(value) for name, (value,) in self.all_metrics(once_each, threshold).items()}
+
+    def all_metrics(self, weights: Array, threshold: Array | float) -> dict[str, Array]:
         label, flagged = self._label, self._probability >= threshold
         terms = (
             label & flagged,
@@ -71,14 +76,13 @@ class Scores:
         }
 
 
-def metric_intervals(scores: Scores, threshold: float, resamples: int = RESAMPLES) -> dict[str, list[float]]:
+def metric_intervals(scores: Scores, threshold: Array | float, resamples: int = RESAMPLES) -> dict[str, list[float]]:
     """Wilson's interval, at the sample size that gives the resamples' variance. It stays within 0 and 1."""
     count = len(scores.patients)
-    observed = scores.all_metrics(np.ones((count, 1), np.float32), threshold)
     draws = [scores.all_metrics(weights, threshold) for weights in _resamples(count, resamples)]
     quantile = stdtrit(scores.rarer_patients - 1, 0.975)
     intervals = {}
-    for name, (value,) in observed.items():
+    for name, value in scores.observed(threshold).items():
         variance = np.nanvar(np.concatenate([part[name] for part in draws]), ddof=1)
         size = value * (1 - value) / variance if variance > 0 and 0 < value < 1 else scores.rarer_patients
         pull = quantile**2 / size

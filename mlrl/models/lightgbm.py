@@ -1,10 +1,12 @@
 """Gradient-boosted trees (Ke et al., NeurIPS 2017) on counts over the history and the last visit's codes."""
 
+import sys
 from typing import Any
 
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from scipy import sparse
+from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 from mlrl import errors
@@ -13,6 +15,11 @@ from mlrl.data.batch import Batch
 from mlrl.data.datamodule import CohortData
 from mlrl.models.base import Descent, ExactFit, Model, Output
 from mlrl.models.counts import count_features, stacked
+
+
+def threads() -> int:
+    """On macOS, PyTorch and LightGBM each bring an OpenMP, and LightGBM's worker threads then crash the process."""
+    return 1 if sys.platform == "darwin" else torch.get_num_threads()
 
 
 class BoostedTrees(Model):
@@ -36,7 +43,7 @@ class BoostedTrees(Model):
         return count_features(batch, self.vocabulary_size, last_visit=True)
 
     def forward(self, batch: Batch) -> Output:
-        logit = self.booster.predict(self.features(batch), raw_score=True, num_threads=torch.get_num_threads())
+        logit = self.booster.predict(self.features(batch), raw_score=True, num_threads=threads())
         return Output(torch.from_numpy(logit).to(batch.label))
 
     def stages(self) -> list[ExactFit | Descent]:
@@ -49,7 +56,7 @@ class BoostedTrees(Model):
             "seed": data.seed,
             "deterministic": True,
             "force_row_wise": True,
-            "num_threads": torch.get_num_threads(),
+            "num_threads": threads(),
             "verbosity": -1,
         }
         train, val = (self.library.Dataset(stacked(part, self.features), part.label) for part in (data.train, data.val))
@@ -60,7 +67,8 @@ class BoostedTrees(Model):
         return torch.frombuffer(bytearray(self.booster.model_to_string().encode()), dtype=torch.uint8)
 
     def set_extra_state(self, state: Tensor) -> None:
-        self.booster = self.library.Booster(model_str=state.numpy().tobytes().decode())
+        with threadpool_limits(1, "openmp"):  # loading takes no number of threads; see `threads`
+            self.booster = self.library.Booster(model_str=state.numpy().tobytes().decode())
 
 
 MODEL = BoostedTrees

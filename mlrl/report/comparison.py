@@ -4,6 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -41,6 +42,10 @@ class Row:
     def first(self) -> dict[str, Any]:
         return self.runs[0].result
 
+    @cached_property
+    def cohort(self) -> dict[str, Any]:
+        return self.runs[0].cohort()
+
     @property
     def split(self) -> str:
         return "test" if self.first["test"] else "val"
@@ -66,7 +71,15 @@ class Comparison:
     """The rows that share their samples, and that were all tested or all only validated."""
 
     rows: list[Row]
-    cohort: dict[str, Any]
+
+    @property
+    def cohort(self) -> dict[str, Any]:
+        """For what the rows share, such as the task and the samples."""
+        return self.rows[0].cohort
+
+    @property
+    def same_features(self) -> bool:
+        return all(row.cohort["features"] == self.cohort["features"] for row in self.rows)
 
     @property
     def title(self) -> str:
@@ -78,6 +91,11 @@ class Comparison:
         runs = [run.result for row in self.rows for run in row.runs]
         return cautions(runs)
 
+    @property
+    def notes(self) -> list[str]:
+        """What reading the data found, for any row."""
+        return list(dict.fromkeys(note for row in self.rows for note in row.cohort["notes"]))
+
 
 def cautions(results: Sequence[dict[str, Any]]) -> list[str]:
     unconverged = sorted({result["model"] for result in results if not result["converged"]})
@@ -87,6 +105,8 @@ def cautions(results: Sequence[dict[str, Any]]) -> list[str]:
         ),
         "Smoke test: fewer than ten validation or test patients of one outcome, so no interval, recalibration or "
         "ranking.": any(result["smoke_test"] for result in results),
+        "Private: these figures are those of fewer than 11 patients. Their files are not to be shared, and W&B gets "
+        "none of them.": any(result["private"] for result in results),
         "Validation figures: the test patients were not read.": not results[0]["test"],
         f"Not converged, as the best epoch was the last: {', '.join(unconverged)}.": unconverged,
     }
@@ -115,7 +135,7 @@ def compare(runs: list[Run], reference: str | None = None) -> list[Comparison]:
             _estimate([row for row in rows if not row.smoke_test], reference)
         if not any(row.smoke_test for row in rows):
             rows.sort(key=lambda row: -row.mean("auroc"))
-        comparisons.append(Comparison(rows, alike[0].cohort()))
+        comparisons.append(Comparison(rows))
     return comparisons
 
 

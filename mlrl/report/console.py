@@ -1,11 +1,14 @@
 """What the commands print."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
 
 from mlrl.report.comparison import Comparison, cautions
-from mlrl.report.tables import cohort_table, differences_table, performance_table, result_table
+from mlrl.report.tables import cohort_counts, counts_table, differences_table, end_text, performance_table, result_table
+
+MOST_COLUMNS_NAMED, CALIBRATED_WITHIN = 30, 1.2
 
 
 def table_text(table: pd.DataFrame) -> str:
@@ -22,19 +25,50 @@ def counts_text(excluded: dict[str, int], noted: dict[str, int]) -> list[str]:
     ]
 
 
+def notes_text(notes: list[str]) -> list[str]:
+    return [f"Note: {note}" for note in notes]
+
+
+def inputs_text(features: Sequence[str], unread_features: list[str], unused_columns: list[str]) -> str:
+    text = f"Reads {', '.join(features)}."
+    if unread_features:
+        text += f" data.features can add {', '.join(unread_features)}."
+    if unused_columns:
+        more = " and more" if len(unused_columns) > MOST_COLUMNS_NAMED else ""
+        text += f" Columns not used: {', '.join(unused_columns[:MOST_COLUMNS_NAMED])}{more}."
+    return text
+
+
 def cohort_text(cohort: dict[str, Any], table1: bool) -> str:
     size = (
         f"{cohort['patients']:,} {'synthetic ' if cohort['synthetic'] else ''}patients and {cohort['visits']:,} visits "
         f"give {cohort['samples']:,} samples, {cohort['positives']:,} of them positive."
     )
-    lines = [cohort["task"], size, *counts_text(cohort["excluded"], cohort["noted"])]
-    return "\n".join([*lines, "", table_text(cohort_table(cohort))] if table1 else lines)
+    lines = [
+        cohort["task"],
+        size,
+        inputs_text(cohort["features"], cohort["unread_features"], cohort["unused_columns"]),
+        end_text(cohort),
+        *counts_text(cohort["excluded"], cohort["noted"]),
+        *notes_text(cohort["notes"]),
+    ]
+    if table1:
+        lines += ["", table_text(counts_table("Cohort", "Value", {"": cohort_counts(cohort)}))]
+    return "\n".join(lines)
 
 
 def result_text(result: dict[str, Any]) -> str:
     epochs = f", best epoch {result['best_epoch']} of {result['epochs']}" if result["epochs"] else ""
     heading = f"{result['model']}{epochs}, threshold {result['threshold']:.3f}"
-    return "\n".join(["", heading, table_text(result_table(result)), *cautions([result])])
+    calibration = [_calibration_text(result["test_calibration"]["observed_over_expected"])] if result["test"] else []
+    return "\n".join(["", heading, table_text(result_table(result)), *calibration, *cautions([result])])
+
+
+def _calibration_text(ratio: float) -> str:
+    text = f"Observed over expected outcomes: {ratio:.2f}."
+    if max(ratio, 1 / ratio) > CALIBRATED_WITHIN:
+        text += f" The risks are too {'low' if ratio > 1 else 'high'} for these patients."
+    return text
 
 
 def job_line(name: str, result: dict[str, Any]) -> str:

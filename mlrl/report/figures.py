@@ -44,8 +44,8 @@ MOST_LINES = len(COLOURS)
 GUIDE: Any = {"color": "#888888", "linewidth": 0.8, "linestyle": ":"}
 
 
-def save(figure: Figure, path: Path) -> None:
-    with replacing(path, private=False) as draft:
+def save(figure: Figure, path: Path, *, private: bool) -> None:
+    with replacing(path, private=private) as draft:
         figure.savefig(draft, format=path.suffix[1:], dpi=200)
 
 
@@ -85,13 +85,11 @@ def curve_figure(rows: Sequence[Row], name: str) -> Figure | None:
     figure, axes = _plot(*(axis.replace("_", " ").capitalize() for axis in (x_name, y_name)))
     for row, colour in zip(rows, COLOURS, strict=False):
         curves = [run.result["test_curves"][name] for run in row.runs]
-        x, y = (
-            np.mean([c[axis] for c in curves if len(c[axis]) == len(curves[0][axis])], 0) for axis in (x_name, y_name)
-        )
+        x, y = (_mean_curve([curve[axis] for curve in curves]) for axis in (x_name, y_name))
         axes.plot(
             x, y, color=colour, label=_short(row.label), linewidth=1.3, marker="." if name == "calibration" else ""
         )
-    prevalence = rows[0].first["test_prevalence"]
+    prevalence = np.mean([run.result["test_prevalence"] for row in rows[:MOST_LINES] for run in row.runs])
     if name == "precision_recall":
         axes.axhline(prevalence, **GUIDE)
         axes.set_ylim(bottom=0)
@@ -103,6 +101,12 @@ def curve_figure(rows: Sequence[Row], name: str) -> Figure | None:
         axes.axline((0, 0), slope=1, **GUIDE)
     axes.legend()
     return figure
+
+
+def _mean_curve(curves: list[list[float]]) -> Array:
+    """Calibration curves may differ in their number of bins, so each is read at the same shares of its length."""
+    shares = np.linspace(0, 1, min(map(len, curves)))
+    return np.mean([np.interp(shares, np.linspace(0, 1, len(curve)), curve) for curve in curves], 0)
 
 
 def probe_figure(probes: pd.DataFrame, metric: str) -> Figure:

@@ -1,12 +1,15 @@
 """report.html, with its tables as CSV and LaTeX and its figures as PDF."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property, partial
 from pathlib import Path
 
 import pandas as pd
 from matplotlib.figure import Figure
 
-from mlrl.files import write_table, write_text
+from mlrl.files import locked, read_table, write_table, write_text
+from mlrl.outputs import REPORT_OUTPUTS, check_outputs, refuse_to_overwrite
 from mlrl.report import figures, paper, tables
 from mlrl.report.comparison import METRICS, Comparison, compare
 from mlrl.report.html import write_page
@@ -33,60 +36,68 @@ class Section:
     note: str = ""
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)  # by file name
     figures: dict[str, tuple[str, Figure | None]] = field(default_factory=dict)  # by file name, with a caption
-    images: dict[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.tables = {name: table for name, table in self.tables.items() if len(table)}
+        self.figures = {name: (caption, figure) for name, (caption, figure) in self.figures.items() if figure}
+
+    @cached_property
+    def images(self) -> dict[str, str]:
+        """The figures as data URLs, by caption."""
+        return {caption: figures.data_url(figure) for caption, figure in self.figures.values() if figure}
 
 
 def write_report(folder: Path, reference: str | None = None) -> Report:
-    comparisons = compare(find_runs(folder), reference)
-    write_table(folder / "summary.csv", tables.summary_table(comparisons), private=False)
-    chapters, written = [], set()
-    with figures.styled():
-        for number, comparison in enumerate(comparisons, 1):
-            prefix = f"{number}-" if len(comparisons) > 1 else ""
-            sections = _sections(comparison, _probes(folder, comparison))
-            for section in sections:
-                written |= _publish(section, folder / "report", prefix)
-            chapters.append((comparison, [section for section in sections if section.tables or section.images]))
-    write_page(folder / "report.html", "report.html", private=False, chapters=chapters, failures=find_failures(folder))
-    _remove_outdated(folder / "report", written)
+    """The report on the runs in and below a folder. It is private if any of them is."""
+    check_outputs(folder, REPORT_OUTPUTS)
+    find_runs(folder)  # so that a folder with none is left as it is
+    with locked(folder / "report", wait=True), figures.styled():  # two sweeps may end at once
+        runs = find_runs(folder)
+        comparisons, private = compare(runs, reference), any(run.result["private"] for run in runs)
+        chapters = [(comparison, _sections(comparison, _probes(folder, comparison))) for comparison in comparisons]
+        _publish([sections for _, sections in chapters], folder / "report", private)
+        write_table(folder / "summary.csv", tables.summary_table(comparisons), private=private)
+        write_page(
+            folder / "report.html", "report.html", private=private, chapters=chapters, failures=find_failures(folder)
+        )
     return Report(folder / "report.html", comparisons)
 
 
-def _publish(section: Section, folder: Path, prefix: str) -> set[str]:
-    section.tables = {name: table for name, table in section.tables.items() if len(table)}
-    written = set()
-    for name, table in section.tables.items():
-        write_table(folder / f"{prefix}{name}.csv", table, private=False)
-        write_text(folder / f"{prefix}{name}.tex", tables.latex(table))
-        written |= {f"{prefix}{name}.csv", f"{prefix}{name}.tex"}
-    for name, (caption, figure) in section.figures.items():
-        if figure:
-            figures.save(figure, folder / f"{prefix}{name}.pdf")
-            section.images[caption] = figures.data_url(figure)
-            written.add(f"{prefix}{name}.pdf")
-    return written
-
-
-def _remove_outdated(folder: Path, written: set[str]) -> None:
-    """Only files that an earlier report listed are removed, never the user's own."""
+def _publish(chapters: list[list[Section]], folder: Path, private: bool) -> None:
+    """Write the tables and figures. Only files that an earlier report listed are replaced or removed."""
+    writers: dict[str, Callable[..., None]] = {}
+    for number, sections in enumerate(chapters, 1):
+        prefix = f"{number}-" if len(chapters) > 1 else ""
+        for section in sections:
+            for name, table in section.tables.items():
+                writers[f"{prefix}{name}.csv"] = partial(write_table, table=table)
+                writers[f"{prefix}{name}.tex"] = partial(write_text, text=tables.latex(table))
+            for name, (_, figure) in section.figures.items():
+                assert figure is not None
+                writers[f"{prefix}{name}.pdf"] = partial(figures.save, figure)
     index = folder / ".written"
     earlier = set(index.read_text().split()) if index.exists() else set()
+    for name in writers.keys() - earlier:
+        if (folder / name).exists():
+            raise refuse_to_overwrite(folder / name)
     for path in folder.iterdir():
-        if path.name in earlier - written:
+        if path.name in earlier - writers.keys():
             path.unlink()
-    write_text(index, "\n".join(sorted(written)))
+    write_text(index, "\n".join(sorted(writers)))  # first, so that a report that is cut short still owns its files
+    for name, write in writers.items():
+        write(folder / name, private=private)
 
 
 def _probes(folder: Path, comparison: Comparison) -> pd.DataFrame | None:
     if not (folder / "probes.csv").exists():
         return None
-    probes = pd.read_csv(folder / "probes.csv", dtype={"fingerprint": str})
+    probes = read_table(folder / "probes.csv", ["representation", "classifier", "fingerprint", *tables.PAPER_METRICS])
     probes = probes[probes["fingerprint"] == comparison.rows[0].first["fingerprint"]]
     return probes if len(probes) and comparison.rows[0].split == "test" else None
 
 
 def _sections(comparison: Comparison, probes: pd.DataFrame | None) -> list[Section]:
-    rows, cohort = comparison.rows, comparison.cohort
+    rows = comparison.rows
     drawn = f" Figures show the first {figures.MOST_LINES} rows." if len(rows) > figures.MOST_LINES else ""
     performance = {"table4": tables.performance_table(comparison)}
     if len(rows) == len(rows[0].runs) == 1:
@@ -122,16 +133,21 @@ def _sections(comparison: Comparison, probes: pd.DataFrame | None) -> list[Secti
         ),
         Section(
             "By sex and age",
-            "From each model's first run, with 95% intervals where each outcome has ten patients. Groups of fewer "
-            "than 11 patients are not shown.",
+            "Pooled over folds and averaged over seeds, with 95% intervals. A group of fewer than 11 patients is not "
+            "shown, and one with fewer than 11 of either outcome has no figures.",
             {"subgroups": tables.subgroup_table(comparison)},
         ),
         Section(
             "Cohort (the paper's Table 1)",
-            tables={
-                "table1": tables.cohort_table(cohort),
-                "exclusions": tables.counts_table("Left out", cohort["excluded"]),
-                "kept": tables.counts_table("Kept", cohort["noted"]),
+            tables.end_text(comparison.cohort),
+            {
+                "table1": tables.counts_table(
+                    "Cohort", "Value", {row.label: tables.cohort_counts(row.cohort) for row in rows}
+                ),
+                "exclusions": tables.counts_table(
+                    "Left out", "Count", {row.label: row.cohort["excluded"] for row in rows}
+                ),
+                "kept": tables.counts_table("Kept", "Count", {row.label: row.cohort["noted"] for row in rows}),
             },
         ),
     ]
@@ -159,4 +175,4 @@ def _sections(comparison: Comparison, probes: pd.DataFrame | None) -> list[Secti
                 "Beside the paper", note, beside | ({} if probes is None else {"paper_table5": paper.printed_table5()})
             ),
         )
-    return sections
+    return [section for section in sections if section.tables or section.figures]

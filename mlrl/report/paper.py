@@ -33,9 +33,11 @@ def follows_paper(comparison: Comparison) -> bool:
 
 
 def beside_table1(comparison: Comparison) -> pd.DataFrame:
+    yours = comparison.cohort["table1"]
     return pd.DataFrame(
-        {"Cohort": label, "Yours": f"{comparison.cohort['table1'][key]:,}", "The paper's": f"{PAPER_TABLE1[key]:,}"}
+        {"Cohort": label, "Yours": f"{yours[key]:,}", "The paper's": f"{PAPER_TABLE1[key]:,}"}
         for key, label in TABLE1.items()
+        if key in yours
     )
 
 

@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-import pyarrow as pa
 
-from mlrl.config import FAILURE_FILE, RESULT_FILE, RESULT_FORMAT
+from mlrl.config import FAILURE_FILE, RESULT_FILE, RUN_FILE
 from mlrl.errors import MlrlError
-from mlrl.files import read_json
+from mlrl.files import read_json, read_table
+from mlrl.outputs import is_ours
+from mlrl.stored import read_cohort, read_result
 
 
 @dataclass(frozen=True)
@@ -18,33 +19,40 @@ class Run:
     result: dict[str, Any]
 
     def cohort(self) -> dict[str, Any]:
-        return read_json(self.folder / "cohort.json")
+        return read_cohort(self.folder)
 
     def curves(self) -> pd.DataFrame | None:
         """The validated epochs, for a model that has any."""
-        path = self.folder / "curves.csv"
-        return pd.read_csv(path).dropna(subset="val_auroc") if path.exists() else None
+        if not self.result["epochs"] or not (self.folder / "curves.csv").exists():
+            return None
+        columns = ["epoch", "train_loss", "val_loss", "val_auroc"]
+        return read_table(self.folder / "curves.csv", columns).dropna(subset="val_auroc")
 
     def test_predictions(self) -> pd.DataFrame:
-        path = self.folder / "predictions.parquet"
-        try:
-            with path.open("rb") as file:
-                predictions = pd.read_parquet(file)
-        except (OSError, pa.ArrowException):
-            raise MlrlError(f"{path} is missing or damaged. Restore it, or move its run elsewhere.") from None
+        predictions = read_table(self.folder / "predictions.parquet", ["patient_id", "split", "label", "probability"])
         return predictions[predictions["split"] == "test"]
 
 
 def find_runs(folder: Path) -> list[Run]:
-    runs = [Run(path.parent, read_json(path)) for path in sorted(folder.rglob(RESULT_FILE))]
-    runs = [run for run in runs if isinstance(run.result, dict) and "fingerprint" in run.result]
-    if not runs:
+    """The runs in and below a folder. Another program's result.json is passed over, and a damaged one is refused."""
+    paths = [path for path in sorted(folder.rglob(RESULT_FILE)) if _is_a_runs(path)]
+    if not paths:
         raise MlrlError(f"There is no finished run (result.json) in or below {folder}.")
-    for run in runs:
-        if run.result["format"] > RESULT_FORMAT:
-            raise MlrlError(f"{run.folder} was written by a newer mlrl. Upgrade mlrl.")
-    return runs
+    return [Run(path.parent, read_result(path.parent)) for path in paths]
 
 
 def find_failures(folder: Path) -> list[str]:
-    return [path.parent.name for path in sorted(folder.rglob(FAILURE_FILE))]
+    """The folders of a sweep's jobs that failed, relative to `folder`."""
+    return [str(path.parent.relative_to(folder)) for path in sorted(folder.rglob(FAILURE_FILE)) if _is_a_jobs(path)]
+
+
+def _is_a_jobs(failure: Path) -> bool:
+    """Format 1 gave the file no heading, so there the name of its folder tells."""
+    return is_ours(failure, FAILURE_FILE) or failure.parent.match("*-fold?-seed*-????????")
+
+
+def _is_a_runs(path: Path) -> bool:
+    if (path.parent / RUN_FILE).exists() and (path.parent / "cohort.json").exists():
+        return True
+    content = read_json(path)
+    return isinstance(content, dict) and "fingerprint" in content

@@ -7,6 +7,7 @@ import pandas as pd
 
 from mlrl.evaluation.intervals import Estimate
 from mlrl.report.comparison import METRICS, Comparison, Row, grouped
+from mlrl.report.subgroups import pooled_subgroups
 
 TABLE1 = {
     "patients": "Patients with a sample",
@@ -38,15 +39,26 @@ def interval(bounds: Estimate | list[float] | None, sign: str = "") -> str:
     return f"{low:{sign}.3f} to {high:{sign}.3f}"
 
 
-def cohort_table(cohort: dict[str, Any]) -> pd.DataFrame:
+def end_text(cohort: dict[str, Any]) -> str:
+    if cohort["end"]:
+        return f"The data ends on {cohort['end']}, {cohort['end_basis']}."
+    return f"The data has no end, {cohort['end_basis']}." if cohort["end_basis"] else ""
+
+
+def cohort_counts(cohort: dict[str, Any]) -> dict[str, float]:
     counts = {"Patients read": cohort["patients"], "Visits read": cohort["visits"]}
-    counts |= {label: cohort["table1"][key] for key, label in TABLE1.items()}
-    counts |= {"Samples": cohort["samples"], "Positive samples": cohort["positives"]}
-    return pd.DataFrame({"Cohort": list(counts), "Value": [f"{value:,}" for value in counts.values()]})
+    counts |= {label: cohort["table1"][key] for key, label in TABLE1.items() if key in cohort["table1"]}
+    return counts | {"Samples": cohort["samples"], "Positive samples": cohort["positives"]}
 
 
-def counts_table(heading: str, counts: dict[str, int]) -> pd.DataFrame:
-    return pd.DataFrame({heading: list(counts), "Count": [f"{count:,}" for count in counts.values()]})
+def counts_table(heading: str, unit: str, counts: dict[str, dict[str, float]]) -> pd.DataFrame:
+    """`counts` are by row of a comparison. They share one column, called `unit`, if they agree."""
+    columns = {alike[0]: counts[alike[0]] for alike in grouped(counts, lambda label: tuple(counts[label].items()))}
+    if len(columns) == 1:
+        columns = {unit: next(iter(columns.values()))}
+    names = list(dict.fromkeys(name for column in columns.values() for name in column))
+    cells = {label: [f"{column.get(name, 0):,}" for name in names] for label, column in columns.items()}
+    return pd.DataFrame({heading: names, **cells})
 
 
 def performance_table(comparison: Comparison, metrics: tuple[str, ...] = tuple(METRICS)) -> pd.DataFrame:
@@ -55,6 +67,7 @@ def performance_table(comparison: Comparison, metrics: tuple[str, ...] = tuple(M
         return dict(
             [
                 ("Model", row.label),
+                *([] if comparison.same_features else [("Inputs", ", ".join(row.cohort["features"]))]),
                 ("Runs", str(len(row.runs))),
                 values[0],
                 ("95% interval", interval(row.auroc)),
@@ -100,8 +113,6 @@ def calibration_table(comparison: Comparison) -> pd.DataFrame:
 
 
 def subgroup_table(comparison: Comparison) -> pd.DataFrame:
-    """From each row's first run, because an interval belongs to one run's predictions."""
-
     def cell(group: dict[str, Any], metric: str) -> str:
         value = f"{group['test'][metric]:.3f}" if group["test"] else NOTHING
         return f"{value} ({interval(group['test_ci'][metric])})" if group["test_ci"] else value
@@ -110,7 +121,7 @@ def subgroup_table(comparison: Comparison) -> pd.DataFrame:
         {"Model": row.label, "Group": group["group"], "Patients": f"{group['patients']:,}"}
         | {METRICS[metric]: cell(group, metric) for metric in ("auroc", "recall", "precision")}
         for row in comparison.rows
-        for group in row.first.get("subgroups", [])
+        for group in pooled_subgroups(row)
     )
 
 

@@ -24,6 +24,12 @@ def source_settings(values: Mapping[str, Any]) -> SourceSettings:
     return _module(values["name"]).Settings.parse(values, "data")
 
 
+def source_defaults(name: str) -> dict[str, Any]:
+    """Each key of a source, with the value that it has if nobody sets it."""
+    fields = _module(name).Settings.model_fields
+    return {key: field.get_default(call_default_factory=True) for key, field in fields.items()}
+
+
 def read_records(settings: SourceSettings) -> Records:
     return _module(settings.name).read(settings)
 

@@ -1,6 +1,7 @@
 """A column of text, held as its distinct values so that each is cleaned and parsed once."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn, Self
@@ -13,10 +14,20 @@ from mlrl.arrays import Array
 from mlrl.errors import MlrlError
 
 BLANK = -1
-BLANK_SPELLINGS = pa.array(["", "na", "n/a", "#n/a", "nan", "nat", "<na>", "null", "\\n", "?", "-", "."])
-FLAGS = dict.fromkeys(["1", "1.0", "1,0", "1.00", "true", "t", "yes", "y"], 1) | dict.fromkeys(
-    ["0", "0.0", "0,0", "0.00", "false", "f", "no", "n", "none"], 0
-)
+SPREADSHEET_ERRORS = [
+    "#n/a",
+    "#div/0!",
+    "#value!",
+    "#ref!",
+    "#num!",
+    "#name?",
+    "#null!",
+    "#spill!",
+    "#calc!",
+    "#error!",
+]
+BLANK_SPELLINGS = pa.array(["", "na", "n/a", "nan", "nat", "<na>", "null", "\\n", "?", "-", ".", *SPREADSHEET_ERRORS])
+YES, NO = r"^(1([.,]0+)?|true|t|yes|y)$", r"^(0([.,]0+)?|false|f|no|n|none)$"
 
 
 @dataclass(frozen=True)
@@ -38,8 +49,8 @@ class Column:
 
     @classmethod
     def from_cells(cls, cells: pa.Array, rows: Array | None, origin: str) -> Self:
-        """A column as read: stray spaces go, and every spelling of 'missing' is blank."""
-        text = pc.utf8_trim(cells, ' \t\r\n\xa0\ufeff\u200b"')
+        """A column as read: stray spaces go, an accent has one spelling, and every spelling of 'missing' is blank."""
+        text = _composed(pc.utf8_trim(cells, ' \t\r\n\xa0\ufeff\u200b"'))
         return cls.of(pc.if_else(pc.is_in(pc.utf8_lower(text), BLANK_SPELLINGS), None, text), rows, origin)
 
     @classmethod
@@ -79,6 +90,23 @@ class Column:
         """Where each row's value stands in `ids`, or BLANK."""
         return self.spread(pc.index_in(self.values, ids).fill_null(BLANK), BLANK)
 
+    def ids_in(self, ids: pa.StringArray) -> Array:
+        """As `positions_in`, but an id that has lost or gained leading zeros or capitals is still found."""
+        position = np.array(pc.index_in(self.values, ids).fill_null(BLANK))
+        missing = np.flatnonzero(position == BLANK)
+        # An id that this column spells exactly is somebody else than one that only looks like it.
+        unclaimed = np.setdiff1d(np.arange(len(ids)), position) if len(missing) else missing
+        if len(unclaimed):
+            candidates = Column.of(loose_ids(ids.take(unclaimed)))
+            found = Column.of(loose_ids(self.values.take(missing))).positions_in(candidates.values)
+            missing, found = missing[found != BLANK], found[found != BLANK]
+            ambiguous = missing[np.bincount(candidates.rows)[found] > 1]
+            self.check(np.isin(self.rows, ambiguous), "could be either of two ids. Spell the ids alike in each file.")
+            owner = np.empty(len(candidates.values), np.int64)
+            owner[candidates.rows] = unclaimed
+            position[missing] = owner[found]
+        return self.spread(position, BLANK)
+
     def refuse(self, bad: Array, problem: str) -> NoReturn:
         value = self[np.flatnonzero(bad)[:1]].text()[0].as_py()
         shown = "a blank" if value is None else repr(value[:60])
@@ -95,12 +123,13 @@ class Column:
         if not pc.any(pc.match_substring_regex(self.values, r"[.,+]")).as_py():
             return self
         self.check(self.matches(r"^-?\d([.,]\d+)?e\+\d+$"), "is an id that was rounded. Export the ids as text.")
-        return Column.of(pc.replace_substring_regex(self.values, r"^(-?\d+)\.0$", r"\1"), self.rows, self.origin)
+        return Column.of(pc.replace_substring_regex(self.values, r"^(-?\d+)\.0+$", r"\1"), self.rows, self.origin)
 
-    def flags(self, blank: bool = False) -> Array:
-        parsed = self.spread([FLAGS.get(value.lower(), -1) for value in self.values.to_pylist()], int(blank))
-        self.check(parsed < 0, "is neither yes nor no. Use 1/0, yes/no or true/false.")
-        return parsed == 1
+    def flags(self) -> Array:
+        """True where a cell says yes. A cell that is filled must say yes or no."""
+        yes = self.matches(YES)
+        self.check(self.filled & ~yes & ~self.matches(NO), "is neither yes nor no. Use 1/0, yes/no or true/false.")
+        return yes
 
     def numbers(self) -> Array:
         """NaN where a cell is no number. A decimal comma is read unless it could mark thousands."""
@@ -111,6 +140,20 @@ class Column:
         text = pc.replace_substring(text, ",", ".")
         numeric = pc.match_substring_regex(text, r"^[-+]?(\d{1,30}\.?\d*|\.\d+)([eE][-+]?\d{1,2})?$")
         return self.spread(pc.if_else(numeric, text, None).cast(pa.float64()), np.nan)
+
+
+def loose_ids(ids: pa.StringArray) -> pa.StringArray:
+    """Ids in a spelling that survives being saved again: lower case, and numbers without leading zeros."""
+    return pc.replace_substring_regex(pc.utf8_lower(ids), r"^0+(\d+)$", r"\1")
+
+
+def _composed(text: pa.StringArray) -> pa.StringArray:
+    """Unicode's NFC. Not every supported Arrow composes, so Python does it for the few cells that are not ASCII."""
+    accented = pc.invert(pc.string_is_ascii(text)).fill_null(False)
+    if not pc.any(accented).as_py():
+        return text
+    composed = [unicodedata.normalize("NFC", value) for value in text.filter(accented).to_pylist()]
+    return pc.replace_with_mask(text, accented, pa.array(composed, pa.string()))
 
 
 def _without_thousands(text: str) -> str:

@@ -1,4 +1,4 @@
-"""The date spellings that are read. Whatever could mean two different days is refused."""
+"""The date spellings that are read. Whatever could mean two different days is refused, and placeholders are blank."""
 
 from collections.abc import Sequence
 
@@ -9,13 +9,23 @@ import pyarrow.compute as pc
 
 from mlrl.arrays import Array
 from mlrl.sources.column import Column
+from mlrl.sources.records import Facts
+from mlrl.sources.settings import SourceSettings
+from mlrl.sources.times import NO_TIME, day_of
 
-NO_TIME = np.datetime64("NaT", "s")
-NEVER = np.datetime64("2999-01-01")  # 9999-12-31 and its like stand for "not yet"
-DAY, SECOND = np.timedelta64(1, "D"), np.timedelta64(1, "s")
+# What databases and spreadsheets write for "no date": their first day, or one that stands for "not yet".
+EARLIEST, LATEST = np.datetime64("0002-01-01"), np.datetime64("2999-01-01")
+PLACEHOLDERS = np.array(
+    [
+        "1753-01-01", "1800-01-01", "1801-01-01", "1840-12-31", "1858-11-17", "1899-12-30", "1899-12-31",
+        "1900-01-01", "1901-01-01", "2099-12-31",
+    ],
+    "M8[D]",
+)  # fmt: skip
 PLAIN = ["%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%Y %b %d", "%a %d %b %Y", "%A %B %d %Y"]
 DAY_FIRST, MONTH_FIRST = ["%d %m %Y"], ["%m %d %Y"]
 CLOCKS = ["", " %H:%M:%S", " %H:%M", " %I:%M:%S %p", " %I:%M %p"]
+NO_YEAR = r"(000[01]|2999|[3-9]\d{3})"
 # Each spelling is first brought to words separated by single spaces.
 REWRITES = [
     (r"^(\d{4})(\d\d)(\d\d)(\.0)?$", r"\1 \2 \3"),
@@ -25,6 +35,8 @@ REWRITES = [
     (r"(?i)(\d)([ap]m)$", r"\1 \2"),
     (r"[-/.,\s]+", " "),
     (r" $|^(?i:none)$", ""),
+    # Placeholders that are no day at all, or that pandas 2 cannot hold, become one that can be parsed.
+    (rf"^({NO_YEAR} \d\d? \d\d?|\w+ \w+ {NO_YEAR}|1900 0?1 0?0|(0?0 0?1|0?1 0?0) 1900)( .*)?$", "1900 01 01"),
 ]
 UNREADABLE = (
     "is not a date that can be read safely. Write dates like 2024-01-31 or 2024-01-31 14:05; "
@@ -32,12 +44,20 @@ UNREADABLE = (
 )
 
 
-def parse_dates(columns: Sequence[Column], day_first: bool | None) -> list[Array]:
-    """Parse the date columns of one file together, since they share one order of day and month."""
-    return [np.where(times >= NEVER, NO_TIME, times) for times in _parse_columns(columns, day_first)]
+def parse_dates(columns: Sequence[Column], settings: SourceSettings, facts: Facts) -> list[Array]:
+    """The times in some columns of one file, which share one order of day and month. A placeholder is NaT."""
+    return [without_placeholders(times, facts) for times in parse_as_written(columns, settings, facts)]
 
 
-def _parse_columns(columns: Sequence[Column], day_first: bool | None) -> list[Array]:
+def without_placeholders(times: Array, facts: Facts) -> Array:
+    days = day_of(times)
+    placeholder = (days < EARLIEST) | (days >= LATEST) | np.isin(days.view(np.int64), PLACEHOLDERS.view(np.int64))
+    facts.exclude("cells with a placeholder for a date, such as 1900-01-01", placeholder)
+    return np.where(placeholder, NO_TIME, times)
+
+
+def parse_as_written(columns: Sequence[Column], settings: SourceSettings, facts: Facts) -> list[Array]:
+    """As `parse_dates`, but a real day is kept even if it is a usual placeholder."""
     try:
         return [column.spread(_iso(column.values), NO_TIME) for column in columns]
     except pa.ArrowInvalid:
@@ -57,13 +77,16 @@ def _parse_columns(columns: Sequence[Column], day_first: bool | None) -> list[Ar
             column.check(bad, problem)
 
     check(np.isnat(plain) & np.isnat(by_day) & np.isnat(by_month) & (text != ""), UNREADABLE)
+    day_first = settings.day_first
     if day_first is None:
-        day_first = not np.isnat(by_day[numeric]).any()
-        if day_first and not np.isnat(by_month[numeric]).any():
-            check(
-                numeric & (by_day != by_month),
-                "could have the day or the month first. Set data.day_first=true or false.",
-            )
+        fits_day_first, fits_month_first = (not np.isnat(times[numeric]).any() for times in (by_day, by_month))
+        day_first = settings.conventions.day_first if fits_day_first and fits_month_first else fits_day_first
+    if day_first is None:
+        check(
+            numeric & (by_day != by_month), "could have the day or the month first. Set data.day_first=true or false."
+        )
+    elif numeric.any():
+        facts.observe(day_first=day_first)
     ordered = by_day if day_first else by_month
     check(numeric & np.isnat(ordered), "has day and month in another order than data.day_first or the other dates.")
     return np.split(joined.spread(np.where(numeric, ordered, plain), NO_TIME), bounds)
@@ -81,19 +104,3 @@ def _parse(text: Array, wanted: Array, days: list[str]) -> Array:
             parsed[left] = pd.to_datetime(text[left], format=spelling, errors="coerce").to_numpy("M8[s]")
             left = left[np.isnat(parsed[left])]
     return parsed
-
-
-def day_of(times: Array) -> Array:
-    return times.astype("M8[D]")
-
-
-def start_of_year(years: Array) -> Array:
-    known = ~np.isnan(years)
-    return np.where(known, (np.where(known, years, 0).astype(np.int64) - 1970).astype("M8[Y]").astype("M8[s]"), NO_TIME)
-
-
-def whole_years(birth: Array, at: Array) -> Array:
-    """Age in completed years, NaN where either date is unknown."""
-    birth_month, month = birth.astype("M8[M]"), at.astype("M8[M]")
-    months = (month - birth_month) / np.timedelta64(1, "M") - (day_of(at) - month < day_of(birth) - birth_month)
-    return np.floor(months / 12)

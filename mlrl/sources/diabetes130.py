@@ -15,12 +15,12 @@ from mlrl.arrays import run_starts
 from mlrl.errors import MlrlError
 from mlrl.files import replacing
 from mlrl.sources import icd
-from mlrl.sources.assemble import assemble, make_visits, unique_ids
+from mlrl.sources.assemble import assemble
 from mlrl.sources.column import Column
-from mlrl.sources.dates import NO_TIME
-from mlrl.sources.records import DESTINATION, Codes, Facts, Patients, Records
+from mlrl.sources.records import DESTINATION, Codes, Facts, Records, make_patients, make_visits
 from mlrl.sources.scan import scan
 from mlrl.sources.settings import SourceSettings
+from mlrl.sources.times import NO_TIME
 from mlrl.sources.tokens import number_codes, text_codes
 
 Settings = SourceSettings
@@ -62,23 +62,26 @@ COLUMNS = {
 def read(settings: SourceSettings) -> Records:
     wanted = [name for feature, names in COLUMNS.items() if {feature, "all"} & {*settings.features} for name in names]
     with _csv_file(settings.existing_path() if settings.path else _download()) as path:
-        table = scan(path, CORE + wanted, encoding=settings.encoding)
+        table, copies = scan(path, CORE + wanted, encoding=settings.encoding).without_repeats("encounter_id")
         # Anything but the published file may be someone's own records in the same layout.
-        facts = Facts(dated=False, has_death_dates=False, public=_is_published(path))
+        facts = Facts(dated=False, age_band_years=10, public=_is_published(path))
+    facts.exclude("repeated rows of a visit", copies)
+    facts.fields = {"age", "sex", DESTINATION, *(name.lower() for name in wanted)}
     rows = np.arange(len(table))
     patient = table["patient_nbr"].ids()
     present, patient_row = np.unique(patient.rows, return_inverse=True)
     undated = np.full(len(present), NO_TIME)
     in_order = np.lexsort((table["encounter_id"].numbers(), patient_row))
     first_visit = in_order[run_starts(patient_row[in_order])]
-    patients = Patients(patient.values.take(present), undated, table["gender"][first_visit], undated)
+    patients = make_patients(patient.values.take(present), undated, table["gender"][first_visit], undated)
     disposition = table["discharge_disposition_id"].ids(optional=True)
     visits = make_visits(
-        unique_ids(table["encounter_id"]),
+        table["encounter_id"].ids().text(),
         patient_row,
         undated[patient_row],
         undated[patient_row],
         died=disposition.among(DEATHS),
+        survived=~disposition.among(DEATHS),
         readmitted=table["readmitted"].among(["<30"]),
         age=table["age"].map(lambda band: band.lstrip("[").partition("-")[0]).numbers() + 5,
     )

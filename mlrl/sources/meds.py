@@ -4,29 +4,30 @@ import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 
-from mlrl.arrays import Array
+from mlrl.arrays import Array, earliest_by
 from mlrl.errors import MlrlError
 from mlrl.sources import icd
-from mlrl.sources.assemble import assemble, died_during, make_visits
+from mlrl.sources.assemble import assemble
 from mlrl.sources.column import BLANK, Column
-from mlrl.sources.dates import NO_TIME, day_of, parse_dates
-from mlrl.sources.records import DESTINATION, Codes, Facts, Patients, Records, Visits
+from mlrl.sources.dates import parse_dates
+from mlrl.sources.endings import ending_in_words
+from mlrl.sources.meds_visits import Events, group_into_visits
+from mlrl.sources.mimic import PLANNED_ADMISSIONS, MimicSettings, is_outpatient, recognise_mimic
+from mlrl.sources.records import DESTINATION, Codes, Facts, Patients, Records, Visits, make_patients, make_visits
 from mlrl.sources.scan import Table, scan
-from mlrl.sources.settings import SourceSettings
-from mlrl.sources.tokens import PLANNED_ADMISSIONS, known_by_discharge, text_codes
+from mlrl.sources.times import NO_TIME
+from mlrl.sources.tokens import text_codes, timed_codes
 
-Settings = SourceSettings
+Settings = MimicSettings
 # The last group of each pattern is the event's value.
 KINDS = {
-    "birth": r"^(MEDS_BIRTH)$",
-    "death": r"^(MEDS_DEATH)$",
+    "birth": r"^(MEDS_BIRTH)",
+    "death": r"^(MEDS_DEATH)",
     "sex": r"^(?:GENDER//|MIMIC_IV_Gender/|Gender/)(.+)",
     "admission": r"^(?:HOSPITAL_ADMISSION(?://|$)|MIMIC_IV_Admission/|Visit/)(.*?)(?://.*)?$",
     "discharge": r"^(?:HOSPITAL_DISCHARGE(?://|$)|MIMIC_IV_Discharge_Location/)(.*)",
@@ -34,10 +35,10 @@ KINDS = {
     "procedures": r"^(?:PROCEDURE//ICD//\d+//|ICD9Proc/|ICD10PCS/)(.+)",
     "drugs": r"^(?:MEDICATION//START//|MIMIC_IV_Drug/|NDC/|RxNorm/)(.+)",
 }
-INPATIENT, FATAL = r"^(HOSPITAL_ADMISSION|MIMIC_IV_Admission|Visit/(ER)?IP$)", r"/(DIED|DEAD/EXPIRED|EXPIRED)$"
+INPATIENT = r"^(HOSPITAL_ADMISSION|MIMIC_IV_Admission|Visit/(ER)?IP$)"
 
 
-def read(settings: SourceSettings) -> Records:
+def read(settings: MimicSettings) -> Records:
     root = settings.existing_path()
     shards = [root] if root.is_file() else sorted((root / "data").rglob("*.parquet"))
     if not shards:
@@ -46,133 +47,104 @@ def read(settings: SourceSettings) -> Records:
         shards,
         [("subject_id", "patient_id"), "time", "code"],
         [("hadm_id", "visit_id"), "end"],
+        encoding=settings.encoding,
         keep=("code", "|".join(KINDS.values())),
     )
-    return _Meds(settings, table).records(root / "metadata" / "codes.parquet")
+    return _Meds(settings, table).records(root / "metadata")
 
 
 class _Meds:
-    def __init__(self, settings: SourceSettings, table: Table) -> None:
+    def __init__(self, settings: MimicSettings, table: Table) -> None:
         self.settings, self.code = settings, table["code"]
         self.kind = {name: self.code.matches(pattern) for name, pattern in KINDS.items()}
-        self.subject, self.visit_id = table["subject_id"].ids(), table["hadm_id"].ids(optional=True)
-        self.time, self.end = parse_dates([table["time"], table["end"]], settings.day_first)
-        self.facts = Facts(has_planned=bool(self.code[self.kind["admission"]].matches(PLANNED_ADMISSIONS).any()))
+        self.facts = Facts(
+            has_planned=bool(self.code[self.kind["admission"]].matches(PLANNED_ADMISSIONS).any()),
+            fields={"age", "sex", "setting", "admission_type", DESTINATION},
+        )
         self.facts.excluded += Counter({"events of a kind that is not read, such as measurements": table.skipped})
+        time, end = parse_dates([table["time"], table["end"]], settings, self.facts)
+        self.events = Events(
+            subject=table["subject_id"].ids(),
+            visit_id=table["hadm_id"].ids(optional=True),
+            time=time,
+            end=end,
+            begins_visit=self.kind["admission"],
+            begins_stay=self.kind["admission"] & self.code.matches(INPATIENT),
+            ends_stay=self.kind["discharge"],
+            diagnosis=self.kind["diagnoses"],
+        )
 
-    def records(self, dictionary: Path) -> Records:
-        sex = self._value("sex")
-        sex_of = np.full(len(self.subject.values), BLANK)
-        sex_of[self.subject.rows[self.kind["sex"]]] = sex.rows[self.kind["sex"]]
-        birth, death = (self._earliest(self.subject.rows, len(sex_of), self.kind[kind]) for kind in ("birth", "death"))
-        patients = Patients(self.subject.values, birth, replace(sex, rows=sex_of), death)
-        self.visits = self._visits(death)
-        readers: dict[str, Callable[[], list[Codes]]] = {"diagnoses": self._diagnoses, "encounter": self._encounter}
-        readers |= {
-            kind: reader
-            for kind, reader in (("procedures", self._procedures), ("drugs", self._drugs))
-            if self.kind[kind].any()
+    def records(self, metadata: Path) -> Records:
+        if not self.kind["diagnoses"].any():
+            raise MlrlError("The MEDS data has no diagnosis spelled like DIAGNOSIS//ICD//9//4280 or ICD9CM/428.0.")
+        if self.code.matches("^MIMIC_IV_").any():
+            recognise_mimic("MIMIC-IV", self.facts)
+        if (metadata / "dataset.json").exists():
+            described = (metadata / "dataset.json").read_text(encoding="utf-8", errors="replace")
+            recognise_mimic("".join(re.findall(r'"dataset_name"\s*:\s*"([^"]*)', described)), self.facts)
+        if (metadata / "codes.parquet").exists():
+            self._name(scan(metadata / "codes.parquet", ["code"], ["description"]))
+        readers: dict[str, Callable[[], list[Codes]]] = {
+            "diagnoses": self._diagnoses,
+            "procedures": partial(
+                self._coded, "procedures", partial(icd.procedure_codes, level=self.settings.code_level)
+            ),
+            "drugs": partial(self._coded, "drugs", partial(text_codes, "drug")),
+            "encounter": self._encounter,
         }
-        if dictionary.exists():
-            self._name(scan(dictionary, ["code"], ["description"]))
-        return assemble(self.settings, patients, self.visits, readers, self.facts)
+        empty = [feature for feature in ("procedures", "drugs") if not self.kind[feature].any()]
+        return assemble(self.settings, self._patients(), self._visits(), readers, self.facts, empty)
 
     def _value(self, kind: str, group: int = -1) -> Column:
         pattern = re.compile(KINDS[kind], re.IGNORECASE)
         return self.code.map(lambda code: (match.groups()[group] or None) if (match := pattern.match(code)) else None)
 
-    def _earliest(self, owner: Array, count: int, events: Array) -> Array:
-        times = np.full(count, NO_TIME)
-        np.fmin.at(times, owner[events], self.time[events])
-        return times
+    def _patients(self) -> Patients:
+        subject, count = self.events.subject.rows, len(self.events.subject.values)
+        sex, sex_of = self._value("sex"), np.full(count, BLANK)
+        sex_of[subject[self.kind["sex"]]] = sex.rows[self.kind["sex"]]
+        birth, death = (
+            earliest_by(subject[self.kind[kind]], self.events.time[self.kind[kind]], count)
+            for kind in ("birth", "death")
+        )
+        dead = np.bincount(subject[self.kind["death"]], minlength=count) > 0
+        return make_patients(self.events.subject.values, birth, replace(sex, rows=sex_of), death, dead=dead)
 
-    def _visits(self, death: Array) -> Visits:
-        """Group events by patient and visit id, or by patient and day where the data has no visit ids."""
-        admission, discharge, diagnosis = (self.kind[kind] for kind in ("admission", "discharge", "diagnoses"))
-        by_day = not self.visit_id.filled[diagnosis].any()
-        label = Column.of(pa.array(day_of(self.time), from_pandas=True).cast(pa.string())) if by_day else self.visit_id
-        keys = self.subject.rows.astype(np.int64) * (len(label.values) + 1) + label.rows + 1
-        if by_day:
-            keys = self._with_stays_joined(keys)
-        founding = np.flatnonzero((admission | discharge | diagnosis) & label.filled)
-        founding = founding[np.argsort(self.time[founding], kind="stable")]
-        distinct, first = np.unique(keys[founding], return_index=True)
-        self.visit = pd.Index(distinct).get_indexer(keys)
-        admission, discharge, diagnosis = (
-            events & (self.visit != BLANK) for events in (admission, discharge, diagnosis)
+    def _visits(self) -> Visits:
+        """Also gives each event its visit, in `self.visit`."""
+        found = group_into_visits(self.events)
+        self.visit = found.of_event
+        discharge = self.kind["discharge"] & (self.visit != BLANK)
+        ending = ending_in_words(self._value("discharge")[discharge]).by_visit(self.visit[discharge], len(found.id))
+        inpatient = found.holds(self.events.begins_stay | self.events.ends_stay) | (not self._marks_admissions())
+        return make_visits(
+            found.id,
+            found.subject,
+            found.admitted,
+            np.where(ending.ongoing & ~ending.died, NO_TIME, found.discharged),
+            died=ending.died,
+            survived=ending.survived,
+            inpatient=inpatient & ~found.holds(is_outpatient(self._value("admission"), self.settings)),
+            planned=found.holds(self.kind["admission"] & self.code.matches(PLANNED_ADMISSIONS)),
         )
 
-        def latest(events: Array, times: Array) -> Array:
-            result = np.full(len(distinct), NO_TIME)
-            np.fmax.at(result, self.visit[events], times[events])
-            return result
-
-        def holds(events: Array) -> Array:
-            return np.bincount(self.visit[events], minlength=len(distinct)) > 0
-
-        admitted = self._earliest(self.visit, len(distinct), admission)
-        admitted = np.where(
-            np.isnat(admitted), self._earliest(self.visit, len(distinct), diagnosis | discharge), admitted
-        )
-        discharged = np.fmax(latest(discharge, self.time), latest(admission, self.end))
-        discharged = np.where(np.isnat(discharged), latest(diagnosis, self.time), discharged)
-        first = founding[first]
-        ids = label[first].text()
-        stays = (admission & self.code.matches(INPATIENT)) | discharge
-        visits = make_visits(
-            pc.binary_join_element_wise(self.subject[first].text(), ids, "/") if by_day else ids,
-            self.subject.rows[first],
-            admitted,
-            discharged,
-            died=holds(discharge & self.code.matches(FATAL)),
-            inpatient=holds(stays) if (admission | discharge).any() else True,
-            planned=holds(admission & self.code.matches(PLANNED_ADMISSIONS)),
-        )
-        return visits if visits.died.any() else replace(visits, died=died_during(visits, death))
-
-    def _with_stays_joined(self, keys: Array) -> Array:
-        """Give every event from an admission to the day of its discharge one key, whatever its own day."""
-        admission, discharge = self.kind["admission"], self.kind["discharge"]
-        bounds = np.flatnonzero((admission | discharge) & ~np.isnat(self.time))
-        bounds = bounds[np.lexsort((admission[bounds], self.time[bounds], self.subject.rows[bounds]))]
-        following = np.roll(bounds, -1)
-        closed = (
-            discharge[following]
-            & (self.subject.rows[following] == self.subject.rows[bounds])
-            & (self.time[following] >= self.time[bounds])
-        )
-        end = np.where(closed & np.isnat(self.end[bounds]), self.time[following], self.end[bounds])
-        stay = admission[bounds] & ~np.isnat(end)
-        if not stay.any():
-            return keys
-        stays = pd.DataFrame(
-            {"subject": self.subject.rows[bounds], "time": self.time[bounds], "end": end, "stay": bounds}
-        )[stay]
-        events = pd.DataFrame({"subject": self.subject.rows, "time": self.time}).dropna().reset_index()
-        joined = pd.merge_asof(events.sort_values("time"), stays.sort_values("time"), on="time", by="subject").dropna()
-        joined = joined[day_of(joined["time"].to_numpy()) <= day_of(joined["end"].to_numpy())]
-        keys = keys.copy()
-        keys[joined["index"]] = -1 - joined["stay"].to_numpy(np.int64)
-        return keys
-
-    def _known(self, feature: str) -> Array:
-        rows = np.flatnonzero(self.kind[feature])
-        return rows[known_by_discharge(feature, self.visit[rows], self.time[rows], self.visits, self.facts)]
+    def _marks_admissions(self) -> bool:
+        """Some converters write no admission events at all, and then every visit is a stay."""
+        marks = (self.kind["admission"] | self.kind["discharge"]).any() or self.settings.conventions.marks_admissions
+        self.facts.observe(marks_admissions=bool(marks))
+        if not marks:
+            self.facts.notes.append("This data has no admission events, so every visit is read as an inpatient stay.")
+        return bool(marks)
 
     def _diagnoses(self) -> list[Codes]:
-        if not self.kind["diagnoses"].any():
-            raise MlrlError("The MEDS data has no diagnosis spelled like DIAGNOSIS//ICD//9//4280 or ICD9CM/428.0.")
-        rows = self._known("diagnoses")
-        code, version = self._value("diagnoses")[rows], self._value("diagnoses", 0)[rows]
-        return [icd.diagnosis_codes(self.visit[rows], code, version, self.settings, self.facts)]
+        version = self._value("diagnoses", 0)[self.kind["diagnoses"]]
+        return self._coded(
+            "diagnoses", partial(icd.diagnosis_codes, version=version, settings=self.settings, facts=self.facts)
+        )
 
-    def _procedures(self) -> list[Codes]:
-        rows = self._known("procedures")
-        return [icd.procedure_codes(self.visit[rows], self._value("procedures")[rows], self.settings.code_level)]
-
-    def _drugs(self) -> list[Codes]:
-        rows = self._known("drugs")
-        return [text_codes("drug", self.visit[rows], self._value("drugs")[rows])]
+    def _coded(self, feature: str, to_codes: Callable[[Array, Column], Codes]) -> list[Codes]:
+        rows = self.kind[feature]
+        return [timed_codes(to_codes, self.visit[rows], self._value(feature)[rows], self.events.time[rows])]
 
     def _encounter(self) -> list[Codes]:
         fields = {"admission": "admission_type", "discharge": DESTINATION}
@@ -190,5 +162,6 @@ class _Meds:
                 bare = match[2].replace(".", "")
                 entries.append((icd.diagnosis_token(bare, int(match[1]), level), bare, title))
             elif match := re.match(KINDS["procedures"], code or ""):
-                entries.append((icd.procedure_token(match[1], level), match[1].replace(".", ""), title))
+                version = 10 if re.match(r"PROCEDURE//ICD//10|ICD10", code) else 9
+                entries.append((icd.procedure_token(match[1], level, version), match[1].replace(".", ""), title))
         self.facts.names |= icd.token_names(entries)

@@ -1,42 +1,69 @@
 """MIMIC-III and MIMIC-IV (Johnson et al., PhysioNet), which differ in a few column names."""
 
+import re
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Literal
 
 import numpy as np
 
+from mlrl.arrays import Array
 from mlrl.errors import MlrlError
 from mlrl.sources import icd
-from mlrl.sources.assemble import assemble, make_visits, unique_ids
+from mlrl.sources.assemble import assemble
 from mlrl.sources.column import Column
-from mlrl.sources.dates import parse_dates, start_of_year
-from mlrl.sources.records import DESTINATION, Codes, Facts, Patients, Records, Visits
-from mlrl.sources.scan import Spellings, Table, find_table, need_table, scan
+from mlrl.sources.dates import parse_as_written, parse_dates
+from mlrl.sources.endings import ending_in_words
+from mlrl.sources.folders import find_table, need_table
+from mlrl.sources.records import DESTINATION, Codes, Facts, Patients, Records, Visits, make_patients, make_visits
+from mlrl.sources.scan import Spellings, Table, scan
 from mlrl.sources.settings import SourceSettings
-from mlrl.sources.tokens import PLANNED_ADMISSIONS, known_by_discharge, text_codes, token_of
+from mlrl.sources.times import start_of_year
+from mlrl.sources.tokens import text_codes, timed_codes, token_of
 
-Settings = SourceSettings
-FOLLOW_UP_DAYS = {"mimic3": 90, "mimic4": 365}
+FOLLOW_UP_DAYS = {"iii": 90, "3": 90, "iv": 365, "4": 365}  # for which deaths are known, by release
+PLANNED_ADMISSIONS = r"ELECTIVE|SURGICAL SAME DAY ADMISSION"
+ENCOUNTER = {"admission_type": "admission_type", DESTINATION: "discharge_location"}
 CODE = ("icd_code", "icd9_code")
 
 
-def read(settings: SourceSettings) -> Records:
+class MimicSettings(SourceSettings):
+    observation_stays: Literal["inpatient", "outpatient"] | None = None
+
+
+Settings = MimicSettings
+
+
+def read(settings: MimicSettings) -> Records:
     return _Mimic(settings).records()
 
 
+def recognise_mimic(dataset_name: str, facts: Facts) -> None:
+    """MIMIC's dates stay shifted, and its deaths briefly followed, in whatever format it is converted to."""
+    if release := re.search(r"mimic[-_ ]?(iii|iv|3|4)", dataset_name.lower()):
+        facts.shifted_dates, facts.follow_up_days = True, FOLLOW_UP_DAYS[release[1]]
+
+
+def is_outpatient(admission_type: Column, settings: MimicSettings) -> Array:
+    return admission_type.matches("OBSERVATION") & (settings.observation_stays == "outpatient")
+
+
 class _Mimic:
-    def __init__(self, settings: SourceSettings) -> None:
+    def __init__(self, settings: MimicSettings) -> None:
         self.settings = settings
         self.folder = settings.existing_path()
-        self.facts = Facts(shifted_dates=True, has_planned=True, follow_up_days=FOLLOW_UP_DAYS[settings.name])
+        self.facts = Facts(fields={"age", "sex", "setting"})
+        recognise_mimic(settings.name, self.facts)
 
     def records(self) -> Records:
         patients = self._patients()
-        self.admissions = self._scan(
+        admissions = self._scan(
             "admissions",
             ["subject_id", "hadm_id", "admittime", "dischtime", "hospital_expire_flag"],
-            ["admission_type", "discharge_location"],
+            list(ENCOUNTER.values()),
         )
+        self.admissions, copies = admissions.without_repeats("hadm_id")
+        self.facts.exclude("repeated rows of a visit", copies)
         self.visits = self._visits(patients)
         tables = {"procedures": "procedures_icd", "drugs": "prescriptions", "labs": "labevents"}
         readers: dict[str, Callable[[], list[Codes]]] = {"diagnoses": self._diagnoses, "encounter": self._encounter}
@@ -46,7 +73,7 @@ class _Mimic:
         return assemble(self.settings, patients, self.visits, readers, self.facts)
 
     def _has(self, name: str) -> bool:
-        return find_table(self.folder, name, "hosp") is not None
+        return bool(find_table(self.folder, name, "hosp"))
 
     def _scan(
         self,
@@ -55,49 +82,58 @@ class _Mimic:
         optional: Sequence[Spellings] = (),
         keep: tuple[str, str] | None = None,
     ) -> Table:
-        path = need_table(self.folder, name, "hosp")
+        paths = need_table(self.folder, name, "hosp")
         remedy = f"Is this data={self.settings.name}?"
-        return scan(path, required, optional, encoding=self.settings.encoding, keep=keep, remedy=remedy)
+        return scan(paths, required, optional, encoding=self.settings.encoding, keep=keep, remedy=remedy)
 
     def _dates(self, table: Table, *names: str) -> list[np.ndarray]:
-        return parse_dates([table[name] for name in names], self.settings.day_first)
+        return parse_dates([table[name] for name in names], self.settings, self.facts)
 
     def _patients(self) -> Patients:
         born = ["dob"] if self.settings.name == "mimic3" else ["anchor_year", "anchor_age"]
-        table = self._scan("patients", ["subject_id", "gender", "dod", *born])
-        birth, death = self._dates(table, "dob", "dod")
+        table, copies = self._scan("patients", ["subject_id", "gender", "dod", *born]).without_repeats("subject_id")
+        self.facts.exclude("repeated rows of a patient", copies)
+        # MIMIC-III moves the births of its oldest patients to the 1800s, so none is a placeholder.
+        birth, _ = parse_as_written([table["dob"], table["dod"]], self.settings, self.facts)
+        (death,) = self._dates(table, "dod")
         if "anchor_year" in table:
             birth = start_of_year(table["anchor_year"].numbers() - table["anchor_age"].numbers())
-        return Patients(unique_ids(table["subject_id"]), birth, table["gender"], death)
+        return make_patients(table["subject_id"].ids().text(), birth, table["gender"], death)
 
     def _visits(self, patients: Patients) -> Visits:
         table = self.admissions
         admitted, discharged = self._dates(table, "admittime", "dischtime")
+        flag, kind = table["hospital_expire_flag"], table["admission_type"]
+        ending = ending_in_words(table["discharge_location"]).with_flag(flag.flags(), flag.filled & ~flag.flags())
+        self.facts.has_planned = bool(kind.filled.any())
+        self.facts.fields |= {field for field, heading in ENCOUNTER.items() if heading in table}
         return make_visits(
-            unique_ids(table["hadm_id"]),
-            table["subject_id"].ids().positions_in(patients.id),
+            table["hadm_id"].ids().text(),
+            table["subject_id"].ids().ids_in(patients.id),
             admitted,
             discharged,
-            died=table["hospital_expire_flag"].flags(),
-            planned=table["admission_type"].matches(PLANNED_ADMISSIONS),
+            died=ending.died,
+            survived=ending.survived,
+            inpatient=~is_outpatient(kind, self.settings),
+            planned=kind.matches(PLANNED_ADMISSIONS),
         )
 
     def _visit_rows(self, table: Table) -> np.ndarray:
-        return table["hadm_id"].ids(optional=True).positions_in(self.visits.id)
+        return table["hadm_id"].ids(optional=True).ids_in(self.visits.id)
 
     def _diagnoses(self) -> list[Codes]:
         versioned = ["icd_version"] if self.settings.name == "mimic4" else []
         table = self._scan("diagnoses_icd", ["hadm_id", CODE, *versioned])
-        if table.holds_integers("icd_code"):
+        if table.holds_integers("icd_code") and not self.settings.pad_codes:
             raise MlrlError(f"{table['icd_code'].origin} {icd.ZEROS_LOST}")
         level = self.settings.code_level
-        self._name("d_icd_diagnoses", lambda code, version: icd.diagnosis_token(code, int(version or 9), level))
+        self._name("d_icd_diagnoses", partial(icd.diagnosis_token, level=level))
         version = table["icd_version"] if versioned else Column.constant("9", len(table))
         return [icd.diagnosis_codes(self._visit_rows(table), table["icd_code"], version, self.settings, self.facts)]
 
     def _procedures(self) -> list[Codes]:
         table = self._scan("procedures_icd", ["hadm_id", CODE], ["chartdate"])
-        self._name("d_icd_procedures", lambda code, _: icd.procedure_token(code, self.settings.code_level))
+        self._name("d_icd_procedures", partial(icd.procedure_token, level=self.settings.code_level))
         to_codes = partial(icd.procedure_codes, level=self.settings.code_level)
         return self._events("procedures", table, "icd_code", ["chartdate"], to_codes)
 
@@ -116,25 +152,20 @@ class _Mimic:
     def _events(
         self, feature: str, table: Table, code: str, times: list[str], to_codes: Callable[[np.ndarray, Column], Codes]
     ) -> list[Codes]:
-        visit = self._visit_rows(table)
         time = np.fmax.reduce(self._dates(table, *times))
         self.facts.exclude(f"{feature} rows with a blank code", ~table[code].filled)
-        keep = table[code].filled & known_by_discharge(feature, visit, time, self.visits, self.facts)
-        return [to_codes(visit[keep], table[code][keep])]
+        return [timed_codes(to_codes, self._visit_rows(table), table[code], time)]
 
     def _encounter(self) -> list[Codes]:
         rows = np.arange(len(self.visits))
-        return [
-            text_codes("admission_type", rows, self.admissions["admission_type"]),
-            text_codes(DESTINATION, rows, self.admissions["discharge_location"]),
-        ]
+        return [text_codes(field, rows, self.admissions[heading]) for field, heading in ENCOUNTER.items()]
 
-    def _name(self, dictionary: str, token: Callable[[str, str | None], str]) -> None:
+    def _name(self, dictionary: str, token: Callable[..., str]) -> None:
         if self._has(dictionary):
             table = self._scan(dictionary, [CODE, "long_title"], ["icd_version"])
             rows = zip(
                 *(table[name].text().to_pylist() for name in ("icd_code", "icd_version", "long_title")), strict=True
             )
             self.facts.names |= icd.token_names(
-                (token(code, version), code, title) for code, version, title in rows if code
+                (token(code, version=int(version or 9)), code, title) for code, version, title in rows if code
             )

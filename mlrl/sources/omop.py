@@ -1,27 +1,41 @@
 """The OMOP Common Data Model, versions 5.3 and 5.4."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import cached_property, partial
 from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 
-from mlrl.arrays import Array
+from mlrl.arrays import Array, earliest_by
 from mlrl.errors import MlrlError
 from mlrl.sources import icd
-from mlrl.sources.assemble import assemble, died_during, make_visits, unique_ids
+from mlrl.sources.assemble import assemble
 from mlrl.sources.column import BLANK, Column
-from mlrl.sources.dates import DAY, NO_TIME, day_of, parse_dates, start_of_year
-from mlrl.sources.records import DESTINATION, Codes, Facts, Patients, Records
-from mlrl.sources.scan import Spellings, Table, find_table, need_table, scan
+from mlrl.sources.dates import parse_dates, without_placeholders
+from mlrl.sources.endings import Ending, ending_in_words
+from mlrl.sources.folders import find_table, need_table
+from mlrl.sources.mimic import recognise_mimic
+from mlrl.sources.records import DESTINATION, Codes, Facts, Patients, Records, Visits, make_patients, make_visits
+from mlrl.sources.scan import Spellings, Table, scan
 from mlrl.sources.settings import SourceSettings
-from mlrl.sources.tokens import known_by_discharge, text_codes
+from mlrl.sources.times import DAY, NO_TIME, day_of, start_of_year
+from mlrl.sources.tokens import text_codes, timed_codes
 
 SEXES = {"8507": "male", "8532": "female"}
-PATIENT_DIED = 4216643
+# Inpatient visit, emergency room and inpatient visit, inpatient hospital, intensive care.
+INPATIENT = [9201, 262, 8717, 32037]
+# Emergency room (two concepts), observation room, ambulatory surgery. Over two midnights, such a visit is a stay.
+IN_HOSPITAL = [9203, 8870, 581385, 8883]
+DIED = [4216643, 32218, 32221, 32222, 32223]  # "patient died", and UB-04's statuses 20 and 40 to 42
+STILL_PATIENT = [32220]
+# Homes, hospitals, nursing and care facilities, hospice, leaving against advice, and UB-04's statuses for these.
+LEFT_ALIVE = [
+    8536, 581476, 38004519, 8717, 38004279, 38004277, 38004284, 8971, 38004285, 8920, 8863, 8676, 8951, 8546,
+    4021968, 40482021, 44814693, *range(32210, 32217), 32219, *range(32224, 32233),
+]  # fmt: skip
 DISCHARGED_TO = ("discharged_to_concept_id", "discharge_to_concept_id")
+DISCHARGED_TO_TEXT = ("discharged_to_source_value", "discharge_to_source_value")
 ADMITTED_FROM = ("admitted_from_concept_id", "admitting_source_concept_id")
 # For each feature: its table, the prefix of its concept column, and the prefix of its date columns.
 EVENTS = {
@@ -34,7 +48,7 @@ EVENTS = {
 
 class Settings(SourceSettings):
     codes: Literal["standard", "icd"] = "standard"
-    inpatient_concepts: list[int]
+    inpatient_concepts: list[int] | None = None
     condition_types: list[int] | None = None
 
 
@@ -46,42 +60,59 @@ class _Omop:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.folder = settings.existing_path()
-        self.facts = Facts(has_death_dates=find_table(self.folder, "death") is not None)
+        self.facts = Facts(fields={"age", "sex", "setting"})
 
     def records(self) -> Records:
+        if find_table(self.folder, "cdm_source"):
+            names = self._scan("cdm_source", ["cdm_source_name"])["cdm_source_name"]
+            recognise_mimic(" ".join(names.values.to_pylist()), self.facts)
         patients = self._patients()
-        table = self._scan(
+        table, copies = self._scan(
             "visit_occurrence",
             ["visit_occurrence_id", "person_id", "visit_concept_id", "visit_start_date", "visit_end_date"],
-            ["visit_start_datetime", "visit_end_datetime", DISCHARGED_TO, ADMITTED_FROM],
-        )
-        kind, destination = _concepts(table["visit_concept_id"]), _concepts(table[DISCHARGED_TO[0]])
-        self.visits = make_visits(
-            unique_ids(table["visit_occurrence_id"]),
-            table["person_id"].ids().positions_in(patients.id),
-            self._time(table, "visit_start"),
-            self._time(table, "visit_end"),
-            died=destination.among([PATIENT_DIED]),
-            inpatient=kind.among(self.settings.inpatient_concepts),
-        )
-        self.facts.note(
-            "visits of two days or more read as outpatient, their concept not being in data.inpatient_concepts",
-            ~self.visits.inpatient & (self.visits.discharged - self.visits.admitted >= 2 * DAY),
-        )
-        if not self.visits.died.any():
-            self.visits = replace(self.visits, died=died_during(self.visits, patients.death))
-            self.facts.has_fatal_visits = self.facts.has_death_dates
-        rows = np.arange(len(table))
-        fields = {"visit_type": kind, "admitted_from": _concepts(table[ADMITTED_FROM[0]]), DESTINATION: destination}
+            [
+                *("visit_start_datetime", "visit_end_datetime", "visit_type_concept_id"),
+                *(DISCHARGED_TO, DISCHARGED_TO_TEXT, ADMITTED_FROM),
+            ],
+        ).without_repeats("visit_occurrence_id")
+        self.facts.exclude("repeated rows of a visit", copies)
+        self.visits = self._visits(table, patients)
+        fields = {"visit_type": "visit_concept_id", "admitted_from": ADMITTED_FROM[0], DESTINATION: DISCHARGED_TO[0]}
+        self.facts.fields |= {field for field, name in fields.items() if name in table}
         readers: dict[str, Callable[[], list[Codes]]] = {
             feature: partial(self._events, feature)
             for feature, (name, *_) in EVENTS.items()
             if feature == "diagnoses" or find_table(self.folder, name)
         }
         readers["encounter"] = lambda: [
-            self._named(text_codes(field, rows, values)) for field, values in fields.items()
+            self._concept_codes(field, np.arange(len(table)), _concepts(table[name])) for field, name in fields.items()
         ]
         return assemble(self.settings, patients, self.visits, readers, self.facts)
+
+    def _visits(self, table: Table, patients: Patients) -> Visits:
+        admitted, discharged = self._time(table, "visit_start"), self._time(table, "visit_end")
+        kind, destination = _concepts(table["visit_concept_id"]), _concepts(table[DISCHARGED_TO[0]])
+        # A stay that is still going on is given the day of the extract as its end.
+        ongoing = destination.among(STILL_PATIENT) | _concepts(table["visit_type_concept_id"]).among(STILL_PATIENT)
+        ending = Ending(destination.among(DIED), destination.among(LEFT_ALIVE), ongoing)
+        ending |= ending_in_words(table[DISCHARGED_TO_TEXT[0]])
+        two_midnights = day_of(discharged) - day_of(admitted) >= 2 * DAY
+        inpatient = kind.among(INPATIENT) | (kind.among(IN_HOSPITAL) & two_midnights)
+        if self.settings.inpatient_concepts is not None:
+            inpatient = kind.among(self.settings.inpatient_concepts)
+        self.facts.note(
+            "visits of two days or more read as outpatient, their concept not being in data.inpatient_concepts",
+            two_midnights & ~inpatient,
+        )
+        return make_visits(
+            table["visit_occurrence_id"].ids().text(),
+            table["person_id"].ids().ids_in(patients.id),
+            admitted,
+            np.where(ending.ongoing & ~ending.died, NO_TIME, discharged),
+            died=ending.died,
+            survived=ending.survived & ~ending.died,
+            inpatient=inpatient,
+        )
 
     def _scan(self, name: str, required: Sequence[Spellings], optional: Sequence[Spellings] = ()) -> Table:
         return scan(
@@ -93,14 +124,15 @@ class _Omop:
         )
 
     def _time(self, table: Table, prefix: str) -> Array:
-        day, moment = parse_dates([table[f"{prefix}_date"], table[f"{prefix}_datetime"]], self.settings.day_first)
+        day, moment = parse_dates([table[f"{prefix}_date"], table[f"{prefix}_datetime"]], self.settings, self.facts)
         return np.where(np.isnat(moment), day, moment)
 
     def _patients(self) -> Patients:
-        table = self._scan(
+        table, copies = self._scan(
             "person", ["person_id", "gender_concept_id", "year_of_birth"], ["month_of_birth", "day_of_birth"]
-        )
-        ids = unique_ids(table["person_id"])
+        ).without_repeats("person_id")
+        self.facts.exclude("repeated rows of a patient", copies)
+        ids = table["person_id"].ids().text()
         months, days = (
             np.nan_to_num(table[name].numbers(), nan=1).astype(np.int64) - 1
             for name in ("month_of_birth", "day_of_birth")
@@ -108,13 +140,17 @@ class _Omop:
         birth = day_of(
             start_of_year(table["year_of_birth"].numbers()).astype("M8[M]") + months.astype("m8[M]")
         ) + days.astype("m8[D]")
-        death = np.full(len(ids), NO_TIME)
-        if self.facts.has_death_dates:
-            deaths = self._scan("death", ["person_id", "death_date"], ["death_datetime"])
-            patient = deaths["person_id"].ids().positions_in(ids)
-            self.facts.exclude("deaths of a patient who is not in the patient table", patient == BLANK)
-            np.fmin.at(death, patient[patient != BLANK], self._time(deaths, "death")[patient != BLANK])
-        return Patients(ids, birth.astype("M8[s]"), _concepts(table["gender_concept_id"]).map(SEXES.get), death)
+        birth = without_placeholders(birth.astype("M8[s]"), self.facts)
+        sex = _concepts(table["gender_concept_id"]).map(SEXES.get)
+        if not find_table(self.folder, "death"):
+            return make_patients(ids, birth, sex, np.full(len(ids), NO_TIME))
+        deaths = self._scan("death", ["person_id", "death_date"], ["death_datetime"])
+        patient = deaths["person_id"].ids().ids_in(ids)
+        self.facts.exclude("deaths of a patient who is not in the patient table", patient == BLANK)
+        patient, time = patient[patient != BLANK], self._time(deaths, "death")[patient != BLANK]
+        death = earliest_by(patient, time, len(ids))
+        self.facts.exclude("further, later dates of one patient's death", day_of(time) > day_of(death)[patient])
+        return make_patients(ids, birth, sex, death, dead=np.bincount(patient, minlength=len(ids)) > 0)
 
     def _events(self, feature: str) -> list[Codes]:
         name, field, dated = EVENTS[feature]
@@ -131,15 +167,12 @@ class _Omop:
             counted = _concepts(table["condition_type_concept_id"]).among(self.settings.condition_types)
             self.facts.exclude("diagnoses rows of a type outside data.condition_types", ~counted)
             table = table.where(counted)
-        visit, code = (
-            table["visit_occurrence_id"].ids(optional=True).positions_in(self.visits.id),
-            _concepts(table[concept]),
-        )
+        code = _concepts(table[concept])
         self.facts.exclude(f"{feature} rows with no concept", ~code.filled)
-        keep = code.filled & known_by_discharge(feature, visit, self._time(table, dated), self.visits, self.facts)
-        if as_icd:
-            return [self._icd_codes(visit[keep], code[keep])]
-        return [self._named(text_codes("abnormal_lab" if feature == "labs" else field, visit[keep], code[keep]))]
+        table, code = table.where(code.filled), code[code.filled]
+        visit = table["visit_occurrence_id"].ids(optional=True).ids_in(self.visits.id)
+        to_codes = partial(self._concept_codes, "abnormal_lab" if feature == "labs" else field)
+        return [timed_codes(self._icd_codes if as_icd else to_codes, visit, code, self._time(table, dated))]
 
     @cached_property
     def _dictionary(self) -> Table | None:
@@ -153,7 +186,8 @@ class _Omop:
         found = self._dictionary[name]
         return Column.of(found.text().take(pa.array(row, mask=row == BLANK)), origin=found.origin)
 
-    def _named(self, codes: Codes) -> Codes:
+    def _concept_codes(self, field: str, visit: Array, concept: Column) -> Codes:
+        codes = text_codes(field, visit, concept)
         if self._dictionary is not None:
             tokens = Column.of(codes.token.values)
             names = self._look_up(tokens.map(lambda token: token.partition(":")[2]), "concept_name").text().to_pylist()

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from mlrl.arrays import Array
 from mlrl.sources.column import Column
+from mlrl.sources.settings import Conventions
 
 DESTINATION = "discharged_to"
 
@@ -35,6 +36,7 @@ class Patients(Rows):
     birth: Array  # where only the year is known, its first day
     sex: Column
     death: Array
+    dead: Array  # whether a death is recorded, with or without a date
 
 
 @dataclass(frozen=True)
@@ -46,10 +48,13 @@ class Visits(Rows):
     admitted: Array
     discharged: Array  # NaT for a stay that has not ended
     died: Array
+    survived: Array  # whether a flag or a destination says so; with neither `died` nor this, the source is silent
     inpatient: Array
     planned: Array
     readmitted: Array  # an undated source's own 30-day flag
     age: Array  # whole years at admission, or NaN
+    misdated: Array  # one of the stay's two dates cannot be right, so both hold the other one
+    unread_codes: Array  # how many of its diagnosis cells hold something that is no code
 
 
 @dataclass(frozen=True)
@@ -59,28 +64,42 @@ class Codes(Rows):
     number: Array  # NaN for a plain token
 
 
+@dataclass(frozen=True)
+class TimedCodes(Codes):
+    """Codes as a source with dated events hands them over. Those dated after their visit are not kept."""
+
+    time: Array
+
+
 @dataclass
 class Facts:
-    """What a source knows about itself. `excluded` and `noted` count by reason."""
+    """What a source knows about itself, and what was found while reading it. None of it names a patient."""
 
     dated: bool = True
     shifted_dates: bool = False
-    has_death_dates: bool = True
-    has_fatal_visits: bool = True
+    has_death_dates: bool = False
     has_planned: bool = False
     follow_up_days: int | None = None
-    end: date | None = None
+    age_band_years: int = 1
+    end: date | None = None  # data.end; in a cohort's facts, the end that was applied
+    end_basis: str = ""  # why the data ends there
     icd10_mapped: bool = False
     public: bool = False
     synthetic: bool = False
+    conventions: Conventions = field(default_factory=Conventions)  # as this data shows them
     features: list[str] = field(default_factory=list)
+    unread_features: list[str] = field(default_factory=list)
+    unused_columns: list[str] = field(default_factory=list)
+    fields: set[str] = field(default_factory=set)  # those that the data has a place for, filled or not, such as age
     names: dict[str, str] = field(default_factory=dict)
-    excluded: Counter[str] = field(default_factory=Counter)
-    noted: Counter[str] = field(default_factory=Counter)
+    excluded: Counter[str] = field(default_factory=Counter)  # by reason
+    noted: Counter[str] = field(default_factory=Counter)  # kept, by what is odd about them
+    notes: list[str] = field(default_factory=list)  # sentences that a reader of the results must see
+    untrainable: list[str] = field(default_factory=list)  # why no model may be fitted, though a saved one may score
 
     def copy(self) -> Self:
-        """With counts of its own."""
-        return replace(self, excluded=self.excluded.copy(), noted=self.noted.copy())
+        """With counts and notes of its own."""
+        return replace(self, excluded=self.excluded.copy(), noted=self.noted.copy(), notes=self.notes.copy())
 
     def exclude(self, reason: str, rows: Array) -> None:
         if count := int(np.count_nonzero(rows)):
@@ -90,15 +109,53 @@ class Facts:
         if count := int(np.count_nonzero(rows)):
             self.noted[reason] += count
 
+    def observe(self, **conventions: object) -> None:
+        self.conventions = self.conventions.model_copy(update=conventions)
+
 
 @dataclass(frozen=True)
 class Records:
-    """Patients are in id order; visits are ordered by patient, discharge, admission and id."""
+    """Patients are in id order; visits are ordered by patient, when their end was known, admission and id."""
 
     patients: Patients
     visits: Visits
     codes: Codes
     facts: Facts
 
+    @property
+    def tells_how_stays_end(self) -> bool:
+        return bool(self.patients.dead.any() or self.visits.survived.any())
+
+    @property
+    def open_stays(self) -> Array:
+        """A mask of the visits that have not ended."""
+        return np.isnat(self.visits.discharged) & self.facts.dated
+
     def without_destinations(self) -> "Records":
         return replace(self, codes=self.codes.take(~self.codes.token.matches(f"^{DESTINATION}:")))
+
+
+def make_patients(
+    ids: pa.StringArray, birth: Array, sex: Column, death: Array, *, dead: Array | bool = False
+) -> Patients:
+    """`dead` marks those whose death is recorded even where its date is not."""
+    return Patients(ids, birth, sex, death, ~np.isnat(death) | dead)
+
+
+def make_visits(
+    ids: pa.StringArray,
+    patient: Array,
+    admitted: Array,
+    discharged: Array,
+    *,
+    died: Array | bool = False,
+    survived: Array | bool = False,
+    inpatient: Array | bool = True,
+    planned: Array | bool = False,
+    readmitted: Array | bool = False,
+    age: Array | float = np.nan,
+) -> Visits:
+    """Visits as their source states them. `assemble` weighs that against the dates."""
+    misdated, unread_codes = False, 0
+    rest = (died, survived, inpatient, planned, readmitted, age, misdated, unread_codes)
+    return Visits(ids, patient, admitted, discharged, *(np.full(len(ids), value) for value in rest))

@@ -4,9 +4,11 @@ import codecs
 import csv
 import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+import unicodedata
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -17,13 +19,12 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 from tqdm import tqdm
 
-from mlrl.errors import MlrlError
+from mlrl.errors import EncodingError, MlrlError
 from mlrl.sources.column import Column
 
 SEPARATORS = ",;\t|"
 HEADER_LINES = 50
 BLOCK_BYTES = 1 << 22
-ENDINGS = (".csv", ".csv.gz", ".tsv", ".tsv.gz", ".parquet", ".txt", ".txt.gz")
 Spellings = str | tuple[str, ...]  # the names that a column may have, the preferred one first
 
 
@@ -32,6 +33,7 @@ class Table:
     columns: dict[str, Column]
     numeric: frozenset[str] = frozenset()  # the columns that were stored as numbers, not text
     skipped: int = 0  # the rows that `keep` turned away
+    unused: tuple[str, ...] = ()  # the headings that were not asked for
 
     def __contains__(self, name: str) -> bool:
         return name in self.columns
@@ -48,6 +50,17 @@ class Table:
 
     def where(self, rows: np.ndarray) -> "Table":
         return replace(self, columns={name: column[rows] for name, column in self.columns.items()})
+
+    def without_repeats(self, key: str) -> tuple["Table", np.ndarray]:
+        """One row for each id in the column `key`, and a mask of the copies dropped. Rows that differ are refused."""
+        ids = self[key].ids()
+        copies = np.zeros(len(self), bool)
+        if len(ids.values) < len(self):
+            others = {name: column.rows for name, column in self.columns.items() if name != key}
+            copies = pd.DataFrame({key: ids.rows, **others}).duplicated().to_numpy()
+            differing = np.bincount(ids.rows[~copies])[ids.rows] > 1
+            ids.check(differing, "is an id that stands in rows that differ. Keep one row.")
+        return self.where(~copies), copies
 
 
 def scan(
@@ -70,13 +83,14 @@ def scan(
     total = 0
     with tqdm(desc=f"Reading {paths[0].name}", unit=" rows", unit_scale=True, delay=5, leave=False) as progress:
         for path in paths:
-            for batch in _batches(path, wanted, encoding):
-                progress.update(batch.num_rows)
-                total += batch.num_rows
-                numeric.update(field.name for field in batch.schema if _is_number(field.type))
-                if keep:
-                    batch = batch.filter(pc.match_substring_regex(_text(batch[keep[0]]), keep[1], ignore_case=True))
-                chunks.append({name: _text(batch[name], name).dictionary_encode() for name in batch.column_names})
+            with closing(_batches(path, wanted, encoding)) as batches:  # so that a refusal stops Arrow's threads
+                for batch in batches:
+                    progress.update(batch.num_rows)
+                    total += batch.num_rows
+                    numeric.update(column.name for column in batch.schema if _is_number(column.type))
+                    if keep:
+                        batch = batch.filter(pc.match_substring_regex(_text(batch[keep[0]]), keep[1], ignore_case=True))
+                    chunks.append({name: _text(batch[name], name).dictionary_encode() for name in batch.column_names})
     columns = {}
     lengths = [len(next(iter(chunk.values()))) for chunk in chunks]
     for name in dict.fromkeys(name for chunk in chunks for name in chunk):
@@ -87,23 +101,7 @@ def scan(
         encoded = pa.chunked_array(parts).combine_chunks()
         rows = encoded.indices.fill_null(-1).to_numpy()
         columns[name] = Column.from_cells(encoded.dictionary, rows, f"{paths[0].name}, column {name}")
-    return _without_blank_rows(Table(columns, frozenset(numeric), total - sum(lengths)))
-
-
-def find_table(folder: Path, name: str, subfolder: str = "") -> Path | None:
-    if not folder.is_dir():
-        raise MlrlError(f"data.path={folder} is a file. Give the folder that holds the tables.")
-    for place in (folder / subfolder, folder):
-        files = {file.name.lower(): file for file in place.glob("*")}
-        if found := [files[name + ending] for ending in ENDINGS if name + ending in files]:
-            return found[0]
-    return None
-
-
-def need_table(folder: Path, name: str, subfolder: str = "") -> Path:
-    if path := find_table(folder, name, subfolder):
-        return path
-    raise MlrlError(f"{folder} has no {name} table ({name}.csv, .csv.gz or .parquet). Check data and data.path.")
+    return _without_blank_rows(Table(columns, frozenset(numeric), total - sum(lengths), tuple(wanted.unused)))
 
 
 @dataclass(frozen=True)
@@ -112,6 +110,7 @@ class _Wanted:
     optional: Mapping[str, tuple[str, ...]]
     remedy: str
     bare_tabs: bool  # whether quotes are plain text when the separator is a tab
+    unused: dict[str, None] = field(default_factory=dict)  # the other headings met so far, in order
 
     def count_in(self, header: Iterable[str]) -> int:
         present = set(map(_plain, header))
@@ -131,6 +130,8 @@ class _Wanted:
                 if plain.count(found) > 1:
                     raise MlrlError(f"{origin} has more than one column called {name}. Keep only one.")
                 positions[name] = plain.index(found)
+        others = (cell.strip() for position, cell in enumerate(header) if position not in positions.values())
+        self.unused.update(dict.fromkeys(filter(None, others)))
         return positions
 
 
@@ -140,11 +141,12 @@ def _by_name(columns: Sequence[Spellings]) -> dict[str, tuple[str, ...]]:
 
 
 def _plain(name: str) -> str:
-    return re.sub(r"[\s_-]+", "_", name.strip(' \t\xa0\ufeff"').casefold())
+    composed = unicodedata.normalize("NFC", name)
+    return re.sub(r"[\s_-]+", "_", composed.strip(' \t\xa0\ufeff"').casefold())
 
 
 def _is_number(kind: pa.DataType) -> bool:
-    return pa.types.is_integer(kind) or pa.types.is_floating(kind)
+    return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
 
 
 def _text(cells: pa.Array, name: str = "") -> pa.Array:
@@ -154,6 +156,9 @@ def _text(cells: pa.Array, name: str = "") -> pa.Array:
             pc.equal(pc.floor(cells), cells), pc.less(pc.abs(cells), 2.0 ** (53 if cells.type.bit_width > 32 else 24))
         )
         return pc.coalesce(pc.if_else(whole, cells, None).cast(pa.int64()).cast(pa.string()), cells.cast(pa.string()))
+    if pa.types.is_decimal(cells.type):  # Arrow pads these with zeros, and prints zero itself as 0E-9
+        text = pc.replace_substring_regex(cells.cast(pa.string()), r"^0E-\d+$", "0")
+        return pc.replace_substring_regex(text, r"\.0{3,}$", "")
     if pa.types.is_timestamp(cells.type):
         cells = (pc.local_timestamp(cells) if cells.type.tz else cells).cast(pa.timestamp("s"), safe=False)
     if pa.types.is_list(cells.type) or pa.types.is_large_list(cells.type) or pa.types.is_struct(cells.type):
@@ -178,10 +183,10 @@ def _scan_frame(frame: pd.DataFrame, wanted: _Wanted) -> Table:
         if _is_number(cells.type):
             numeric.add(name)
         columns[name] = Column.from_cells(_text(cells, name), None, f"The frame, column {name}")
-    return _without_blank_rows(Table(columns, frozenset(numeric)))
+    return _without_blank_rows(Table(columns, frozenset(numeric), unused=tuple(wanted.unused)))
 
 
-def _batches(path: Path, wanted: _Wanted, encoding: str) -> Iterator[pa.RecordBatch]:
+def _batches(path: Path, wanted: _Wanted, encoding: str) -> Generator[pa.RecordBatch, None, None]:
     if path.suffix.lower() in (".xlsx", ".xls", ".zip"):
         raise MlrlError(f"{path} is a workbook or an archive. Save the table as CSV or Parquet.")
     try:
@@ -192,7 +197,9 @@ def _batches(path: Path, wanted: _Wanted, encoding: str) -> Iterator[pa.RecordBa
     except (pa.ArrowException, OSError, UnicodeError, LookupError, csv.Error) as error:
         cause = str(error).splitlines()[0][:200]
         if isinstance(error, UnicodeError | LookupError) or "UTF8" in cause:
-            raise MlrlError(f"{path} is not {encoding} text. Set data.encoding, e.g. to cp1252 or utf-16.") from None
+            raise EncodingError(
+                f"{path} is not {encoding} text. Set data.encoding, e.g. to cp1252 or utf-16."
+            ) from None
         raise MlrlError(f"Cannot read {path}: {cause}\nIf it is damaged or cut off, copy or export it again.") from None
 
 
@@ -229,15 +236,21 @@ def _text_batches(path: Path, wanted: _Wanted, encoding: str) -> Iterator[pa.Rec
                 column_names=names,
                 encoding=encoding,
             ),
-            pyarrow.csv.ParseOptions(
-                delimiter=separator, quote_char=quote, newlines_in_values=True, invalid_row_handler=_skip_if_blank
-            ),
+            _parse_options(separator, quote),
             pyarrow.csv.ConvertOptions(
                 column_types=dict.fromkeys(names, pa.binary()) | dict.fromkeys(positions.values(), pa.string())
             ),
         ):
             _check_quotes(batch, separator, path)
             yield pa.record_batch({name: batch[position] for name, position in positions.items()})
+
+
+@cache
+def _parse_options(separator: str, quote: str | bool) -> pyarrow.csv.ParseOptions:
+    """Kept for good: an Arrow thread that lets go of the row handler while Python exits aborts the process."""
+    return pyarrow.csv.ParseOptions(
+        delimiter=separator, quote_char=quote, newlines_in_values=True, invalid_row_handler=_skip_if_blank
+    )
 
 
 def _check_quotes(batch: pa.RecordBatch, separator: str, path: Path) -> None:

@@ -15,12 +15,12 @@ from scipy.special import expit
 
 from mlrl.arrays import Array, distinct_by_row, rank_in_run
 from mlrl.errors import MlrlError
-from mlrl.sources.assemble import assemble, make_visits
+from mlrl.sources.assemble import assemble
 from mlrl.sources.column import Column
-from mlrl.sources.dates import NO_TIME
 from mlrl.sources.icd import diagnosis_token
-from mlrl.sources.records import Facts, Patients, Records
+from mlrl.sources.records import Facts, Records, make_patients, make_visits
 from mlrl.sources.settings import SourceSettings
+from mlrl.sources.times import NO_TIME
 from mlrl.sources.tokens import plain_codes
 
 CATEGORIES, CONDITIONS, ILLNESSES, STAGES, CODES_PER_STAGE = 850, 60, 40, 3, 3
@@ -74,10 +74,10 @@ def read(settings: Settings) -> Records:
         alive = alive[returns]
 
     patient, admitted, discharged, died, visit, category = map(np.concatenate, zip(*rounds, strict=True))
-    patients = Patients(_ids(count), birth, Column.of(["f", "m"], rng.integers(0, 2, count)), death)
-    visits = make_visits(_ids(visit_count), patient, _time(admitted), _time(discharged), died=died)
+    patients = make_patients(_ids(count), birth, Column.of(["f", "m"], rng.integers(0, 2, count)), death)
+    visits = make_visits(_ids(visit_count), patient, _time(admitted), _time(discharged), died=died, survived=~died)
     tokens = Column.of([diagnosis_token(code, 9, settings.code_level) for code in world.codes], category)
-    facts = Facts(shifted_dates=True, follow_up_days=FOLLOW_UP_DAYS, public=True, synthetic=True)
+    facts = Facts(shifted_dates=True, follow_up_days=FOLLOW_UP_DAYS, public=True, synthetic=True, fields={"age", "sex"})
     return assemble(settings, patients, visits, {"diagnoses": lambda: [plain_codes(visit, tokens)]}, facts)
 
 

@@ -18,8 +18,19 @@ from mlrl.training.checkpoints import SafeCheckpoints
 from mlrl.training.progress import Epoch, Progress, StageCallback, best_checkpoint, last_checkpoint, write_curves
 
 
-def is_first_process() -> bool:
-    return rank_zero_only.rank == 0  # type: ignore[attr-defined]
+def is_first_process(settings: Mapping[str, Any]) -> bool:
+    """Whether this process writes the run. On one device every process does, whatever rank a launcher gave it."""
+    return not _is_launched(settings) or rank_zero_only.rank == 0  # type: ignore[attr-defined]
+
+
+def _is_launched(settings: Mapping[str, Any]) -> bool:
+    """Whether torchrun or Slurm has started the several processes that the trainer settings ask for."""
+    several = settings.get("strategy", "auto") != "auto" or (settings.get("devices"), settings.get("num_nodes", 1)) != (
+        1,
+        1,
+    )
+    under_slurm = SLURMEnvironment.detect() and int(os.environ["SLURM_NTASKS"]) > 1
+    return several and (TorchElasticEnvironment.detect() or under_slurm)
 
 
 def fit(
@@ -29,8 +40,9 @@ def fit(
     trainer_settings: Mapping[str, Any],
     folder: Path,
     report: Callable[[list[Epoch]], None] | None = None,
+    private: bool = False,
 ) -> Progress:
-    """Leaves the model at its best epoch, ready to score."""
+    """Leaves the model at its best epoch, ready to score. `private` is for curves.csv."""
     checkpoints, last, progress = SafeCheckpoints(), last_checkpoint(folder), Progress()
     resumed_stage = -1
     if last.exists():
@@ -47,9 +59,8 @@ def fit(
             continue
         progress.stage, data.reads = index, stage.reads
         model.begin(stage, optimizer)
-        trainer = make_trainer(
-            trainer_settings, stage, [StageCallback(stage, progress, folder, data.seed, optimizer.patience, report)]
-        )
+        callback = StageCallback(stage, progress, folder, data.seed, optimizer.patience, report, private)
+        trainer = make_trainer(trainer_settings, stage, [callback])
         try:
             trainer.fit(model, data, ckpt_path=last if index == resumed_stage else None)
         except SIGTERMException:  # which would exit with status 0
@@ -58,11 +69,13 @@ def fit(
             if "MlrlError: " not in error.msg:
                 raise
             raise MlrlError(error.msg.rpartition("MlrlError: ")[2].strip()) from None
-        if trainer.world_size > 1 and is_first_process():  # spawned processes changed only their own copy
+        if trainer.world_size > 1 and is_first_process(
+            trainer_settings
+        ):  # spawned processes changed only their own copy
             progress = Progress(**checkpoints.load_checkpoint(last)["progress"])
-    if progress.epochs and is_first_process():
+    if progress.epochs and is_first_process(trainer_settings):
         model.load_state_dict(checkpoints.load_checkpoint(best_checkpoint(folder))["state_dict"])
-        write_curves(folder, progress)
+        write_curves(folder, progress, private)
     model.eval()
     return progress
 
@@ -73,7 +86,7 @@ def make_trainer(settings: Mapping[str, Any], stage: Descent | None, callbacks: 
         raise MlrlError(f"trainer.max_epochs={arguments.get('max_epochs')} must be a whole number, 1 or more.")
     if stage and stage.epochs:
         arguments |= {"max_epochs": stage.epochs, "limit_val_batches": 0}
-    launched = TorchElasticEnvironment.detect() or (SLURMEnvironment.detect() and int(os.environ["SLURM_NTASKS"]) > 1)
+    launched = _is_launched(settings)
     if arguments.get("strategy") == "ddp" and not launched:  # plain ddp would run the whole command in each process
         arguments["strategy"] = "ddp_spawn"
     try:
@@ -87,5 +100,5 @@ def make_trainer(settings: Mapping[str, Any], stage: Descent | None, callbacks: 
             num_sanity_val_steps=0,
             use_distributed_sampler=False,
         )
-    except (MisconfigurationException, TypeError, ValueError) as error:
+    except (MisconfigurationException, RuntimeError, TypeError, ValueError) as error:
         raise MlrlError(f"Lightning refuses the trainer settings: {error}") from None

@@ -5,15 +5,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import filelock
-
-from mlrl.config import RESULT_FILE
+from mlrl.cohort.cohort import same_fingerprints
+from mlrl.config import RESULT_FILE, RESULT_FORMAT, RUN_FILE
 from mlrl.errors import MlrlError
-from mlrl.files import read_json, write_json, writing
+from mlrl.files import FolderBusyError, locked, write_json
+from mlrl.scoring.saved import CARD, WEIGHTS
+from mlrl.stored import read_result, read_run
 from mlrl.training.progress import last_checkpoint
-
-RUN_FILE = "run.json"
-OUTPUTS = (RUN_FILE, RESULT_FILE, "cohort.json", "splits.parquet", "predictions.parquet", "curves.csv", "summary.csv")
 
 
 def is_finished(folder: Path, identity: Mapping[str, Any], resuming: bool = False) -> bool:
@@ -22,40 +20,30 @@ def is_finished(folder: Path, identity: Mapping[str, Any], resuming: bool = Fals
     if not (finished or resuming or last_checkpoint(folder).exists()):
         return False
     state = "a finished" if finished else "an interrupted"
-    saved = read_json(folder / RESULT_FILE) if finished else read_json(folder / RUN_FILE)["identity"]
+    saved = read_result(folder) if finished else read_run(folder)["identity"]
     ours, theirs = ({"seed": run["seed"], "data.fold": run["fold"], **run["settings"]} for run in (identity, saved))
     if changed := [key for key in ours | theirs if ours.get(key) != theirs.get(key)]:
         raise MlrlError(
             f"{folder} holds {state} run with {changed[0]}={theirs.get(changed[0])}, not {ours.get(changed[0])}. "
             "Choose another folder."
         )
-    if any(saved.get(key) != value for key, value in identity.items()):
+    if not same_fingerprints(saved, {key: value for key, value in identity.items() if key.endswith("fingerprint")}):
         raise MlrlError(f"The data has changed since {folder} began {state} run. Restore it, or choose another folder.")
+    if finished and not all((folder / "model" / name).exists() for name in (CARD, WEIGHTS)):
+        raise MlrlError(
+            f"{folder} holds a finished run whose model/ is missing. Restore it, or delete {RESULT_FILE} and resume "
+            "the run to save its model again."
+        )
     return finished
 
 
 @contextmanager
 def claimed(folder: Path, identity: Mapping[str, Any], config: Mapping[str, Any]) -> Iterator[None]:
-    """Hold the folder for one process. The system frees the lock however that process ends."""
-    lock = filelock.FileLock(folder / ".lock", blocking=False)
-    with writing(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        try:
-            lock.acquire()
-        except filelock.Timeout:
-            raise MlrlError(f"Another run is writing in {folder}. Wait for it, or choose another folder.") from None
-    try:
+    """Hold the folder for one run, and record which."""
+    with locked(folder, wait=False):
         if is_finished(folder, identity):
-            raise MlrlError(f"Another process has just finished this run in {folder}.")
-        for draft in [*folder.glob(".*.draft"), *folder.glob("*/.*.draft")]:
+            raise FolderBusyError(f"Another process has just finished this run in {folder}.")
+        for draft in [*folder.glob(".*.draft"), *folder.glob("model/.*.draft"), *folder.glob("checkpoints/.*.draft")]:
             draft.unlink()
-        write_json(folder / RUN_FILE, {"identity": identity, "config": config}, private=True)
+        write_json(folder / RUN_FILE, {"format": RESULT_FORMAT, "identity": identity, "config": config}, private=True)
         yield
-    finally:
-        lock.release()
-
-
-def saved_config(folder: Path) -> dict[str, Any]:
-    if not (folder / RUN_FILE).exists():
-        raise MlrlError(f"{folder} holds no run ({RUN_FILE}). If it was stopped before training began, start it again.")
-    return read_json(folder / RUN_FILE)["config"]

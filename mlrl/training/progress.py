@@ -64,9 +64,10 @@ class StageCallback(Checkpoint):
         seed: int,
         patience: int,
         report: Callable[[list[Epoch]], None] | None,
+        private: bool,
     ) -> None:
         self.stage, self.progress, self.folder = stage, progress, folder
-        self.seed, self.patience, self.report = seed, patience, report
+        self.seed, self.patience, self.report, self.private = seed, patience, report, private
 
     def __getstate__(self) -> dict[str, Any]:
         """A spawned process leaves reporting to its parent."""
@@ -105,7 +106,7 @@ class StageCallback(Checkpoint):
             SafeCheckpoints().save_checkpoint({"state_dict": pl_module.state_dict()}, best_checkpoint(self.folder))
         trainer.save_checkpoint(last_checkpoint(self.folder), weights_only=False)
         if trainer.is_global_zero:
-            write_curves(self.folder, progress)
+            write_curves(self.folder, progress, self.private)
             if self.report:
                 self.report(progress.epochs)
 
@@ -113,5 +114,5 @@ class StageCallback(Checkpoint):
         checkpoint["progress"] = asdict(self.progress)
 
 
-def write_curves(folder: Path, progress: Progress) -> None:
-    write_table(folder / "curves.csv", pd.DataFrame(progress.epochs), private=False)
+def write_curves(folder: Path, progress: Progress, private: bool) -> None:
+    write_table(folder / "curves.csv", pd.DataFrame(progress.epochs), private=private)

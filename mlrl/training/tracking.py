@@ -75,6 +75,8 @@ class Tracker:
             final |= {f"best_val/{name}": value for name, value in result["val"].items()}
             for name, curve in result.get("test_curves", {}).items():
                 table = wandb.Table(columns=list(curve), data=list(map(list, zip(*curve.values(), strict=True))))
+                # A table that is bound to its run is not staged as an artifact, which would record local paths.
+                table.bind_to_run(self.run, f"charts/{name}_table", self.run.step)
                 x, y = curve
                 final[f"charts/{name}"] = wandb.plot.line(table, x, y, title=name.replace("_", " "))
             self.run.log(final)
@@ -86,10 +88,10 @@ class Tracker:
 
 
 def has_key() -> bool:
-    import requests
     import wandb
+    from wandb.sdk.lib.wbauth import read_netrc_auth
 
-    return bool(os.environ.get("WANDB_API_KEY") or requests.utils.get_netrc_auth(wandb.setup().settings.base_url))
+    return bool(os.environ.get("WANDB_API_KEY") or read_netrc_auth(host=wandb.setup().settings.base_url))
 
 
 def _goes_online(logger: Logger, public: bool) -> bool:

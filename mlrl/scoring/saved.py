@@ -11,35 +11,17 @@ import safetensors.torch
 import torch
 
 from mlrl.arrays import Array
-from mlrl.cohort.tasks import Task
 from mlrl.cohort.vocabulary import Vocabulary
 from mlrl.data.histories import Histories
-from mlrl.errors import MlrlError, Settings
-from mlrl.evaluation.calibration import Calibration
+from mlrl.errors import MlrlError
 from mlrl.files import read_json, replacing, write_json
 from mlrl.models import build_model
 from mlrl.models.base import Model, check_finite
-from mlrl.sources.settings import CodeLevel, Feature
+from mlrl.scoring.card import FORMAT, ModelCard
+from mlrl.scoring.migration import from_format_1
+from mlrl.stored import read_result
 
-FORMAT = 1
 CARD, WEIGHTS = "model.json", "weights.safetensors"
-
-
-class ModelCard(Settings):
-    model: dict[str, Any]
-    task: Task
-    code_level: CodeLevel
-    features: list[Feature]
-    icd10_mapped: bool
-    condition_types: list[int] | None
-    max_visits: int
-    synthetic: bool
-    threshold: float
-    calibration: Calibration
-    tokens: list[str]
-    bins: dict[str, list[float]]
-    usual_fields: list[str]  # those that nearly every training visit had, such as age
-    names: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -86,6 +68,8 @@ class SavedModel:
             raise damaged from None
         if card.pop("sha256", None) != _checksum(card, weights):
             raise damaged
+        if version == 1:
+            card = from_format_1(card, _own_result(folder, card))
         parsed = ModelCard.parse(card, CARD)
         vocabulary = Vocabulary(parsed.tokens, parsed.bins)
         module = build_model(parsed.model, vocabulary)
@@ -98,6 +82,15 @@ def logits_of(model: Model, histories: Histories) -> Array:
     logits = torch.cat([torch.empty(0), *(model(batch).logit for batch in histories.batches())])
     check_finite(logits, "A score")
     return logits.numpy().astype(np.float64)
+
+
+def _own_result(folder: Path, card: dict[str, Any]) -> dict[str, Any] | None:
+    """The result of the run that saved the model in `folder`, if the model still lies in that run's folder."""
+    try:
+        result = read_result(folder.absolute().parent)
+    except MlrlError:
+        return None
+    return result if result["threshold"] == card["threshold"] and not result.get("external") else None
 
 
 def _checksum(card: dict[str, Any], weights: bytes) -> str:

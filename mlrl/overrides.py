@@ -1,0 +1,46 @@
+"""Letting paths and headings be typed as they are. Hydra's grammar would need them in quotes within the shell's."""
+
+import re
+from collections.abc import Sequence
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException
+
+from mlrl.config import PATH_KEYS
+
+FILE_KEYS = (*PATH_KEYS, "run", "runs", "out", "resume", "hydra.run.dir", "hydra.sweep.dir")
+
+
+def with_quotes(arguments: Sequence[str]) -> list[str]:
+    """The arguments, with each value quoted that Hydra would refuse, or would not read as the path that it is."""
+    sweep = not {"-m", "--multirun"}.isdisjoint(arguments)
+    return [_quoted_override(argument, sweep) for argument in arguments]
+
+
+def _quoted_override(override: str, sweep: bool) -> str:
+    key, _, value = override.partition("=")
+    if not re.fullmatch(r"\+{0,2}\w[\w.]*", key) or value in ("", "null") or value.startswith(("'", '"')):
+        return override
+    is_path = key.lstrip("+") in FILE_KEYS
+    if _parses(override) and (sweep or not is_path) and not (is_path and value.isdecimal()):
+        return override
+    if value.startswith("[") and value.endswith("]") and not is_path:
+        return f"{key}=[{_quoted_items(value[1:-1])}]"
+    return f"{key}={_quoted_items(value) if sweep else _quoted(value)}"
+
+
+def _parses(override: str) -> bool:
+    try:
+        OverridesParser.create().parse_overrides([override])
+    except HydraException:
+        return False
+    return True
+
+
+def _quoted_items(items: str) -> str:
+    return ",".join(_quoted(item.strip().strip("'\"")) for item in items.split(","))
+
+
+def _quoted(text: str) -> str:
+    return QuotedString(text, Quote.single).with_quotes()

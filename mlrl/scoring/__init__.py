@@ -1,0 +1,1 @@
+"""A saved model, its contract with new data, and the risks that it gives."""

@@ -1,0 +1,138 @@
+"""Weighing a patient's dates, flags and death against each other, from that patient's own rows alone.
+
+A few contradictions are counted, and kept from giving a label. Many have a common cause, and are refused.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from mlrl.arrays import Array, earliest_by, latest_by
+from mlrl.errors import MlrlError
+from mlrl.sources.records import Facts, Patients, Visits
+from mlrl.sources.times import DAY, NO_TIME, day_of, days_between, far_future, is_date_only, known_at
+
+FEW_ROWS, FEW_SHARE = 10, 0.1
+FIRST_RECORDS = np.datetime64("1900-01-01")
+EPOCHS = np.array(["1960-01-01", "1970-01-01"], "M8[s]")  # day zero in SAS and in Unix, but also real days
+REGISTRY_SLACK = 2 * DAY  # by which a registered death often misses its stay
+
+
+def reconcile(patients: Patients, visits: Visits, facts: Facts) -> tuple[Patients, Visits]:
+    """Patients and visits whose dates can be relied on, with each stay's `died` settled.
+
+    Afterwards no visit ends before it begins, and only a visit with no date at all lacks an admission.
+    """
+    visits = _with_credible_dates(visits, facts)
+    patients = _with_credible_birth(patients, visits, facts)
+    patients, undated = _with_credible_death(patients, visits, facts)
+    facts.has_death_dates = not np.isnat(patients.death).all()
+    _check_fatal_marks(patients, visits, facts)
+    visits = replace(visits, died=_is_fatal(visits, patients.death[visits.patient]))
+    patients = _with_deaths_in_hospital(patients, visits, facts)
+    _refuse_many(
+        undated & np.isnat(patients.death),
+        patients.dead,
+        "deaths have no date, or one in the future",
+        "If that date stands for 'alive', blank it. If the dates were shifted, set data.shifted_dates=true.",
+    )
+    return patients, visits
+
+
+def _refuse_many(wrong: Array, among: Array, problem: str, remedy: str) -> None:
+    count, total = np.count_nonzero(wrong), np.count_nonzero(among)
+    if count > max(FEW_ROWS, FEW_SHARE * total):
+        raise MlrlError(f"{count:,} of {total:,} {problem}. {remedy}")
+
+
+def _impossibly_late(times: Array, beside: Array, facts: Facts) -> Array:
+    """Far in the future, while the same patient's time `beside` it is in the past."""
+    return (times > far_future()) & (beside <= np.datetime64("today")) & (not facts.shifted_dates)
+
+
+def _with_credible_dates(visits: Visits, facts: Facts) -> Visits:
+    admitted, discharged = visits.admitted, visits.discharged
+    no_start = np.isnat(admitted) | (admitted < FIRST_RECORDS) | _impossibly_late(admitted, discharged, facts)
+    no_end = ~no_start & ((days_between(admitted, discharged) < 0) | _impossibly_late(discharged, admitted, facts))
+    if facts.dated:
+        everyone = np.ones(len(visits), bool)
+        _refuse_many(no_start, everyone, "visits have no usable admission date", "Is that the right column?")
+        _refuse_many(
+            no_end,
+            everyone,
+            "visits end before they begin, or in the future",
+            "Check whether admission and discharge, or day and month, are swapped, or a date stands for 'not yet'.",
+        )
+    misdated = (no_start | no_end) & ~np.isnat(discharged)
+    facts.note("visits with one date missing or impossible, which count as history only", misdated)
+    admitted = np.where(no_start, discharged, admitted)
+    discharged = np.where(no_end | (np.isnat(discharged) & ~visits.inpatient), admitted, discharged)
+    return replace(visits, admitted=admitted, discharged=discharged, misdated=misdated)
+
+
+def _with_credible_birth(patients: Patients, visits: Visits, facts: Facts) -> Patients:
+    first_end = earliest_by(visits.patient, visits.discharged, len(patients))
+    unborn = day_of(patients.birth) > day_of(first_end) + 366 * DAY  # a birth may be known only to the year
+    _refuse_many(
+        unborn,
+        ~np.isnat(patients.birth),
+        "birth dates lie after the patient's first visit",
+        "Check whether two-digit years were put in the wrong century.",
+    )
+    facts.exclude("birth dates after the patient's first visit", unborn)
+    return replace(patients, birth=np.where(unborn, NO_TIME, patients.birth))
+
+
+def _with_credible_death(patients: Patients, visits: Visits, facts: Facts) -> tuple[Patients, Array]:
+    """Also gives a mask of the patients whose death has no usable date."""
+    first = earliest_by(visits.patient, visits.admitted, len(patients))
+    last = latest_by(visits.patient, visits.admitted, len(patients))
+    placeholder = np.isin(patients.death, EPOCHS) & (patients.death < day_of(first))
+    facts.exclude("death dates that are a placeholder, such as 1970-01-01", placeholder)
+    death = np.where(placeholder | _impossibly_late(patients.death, last, facts), NO_TIME, patients.death)
+    dead = patients.dead & ~placeholder
+    _refuse_many(
+        visits.inpatient & (day_of(visits.admitted) > day_of(death)[visits.patient]),
+        visits.inpatient,
+        "stays begin after their patient's death",
+        "Check whether the death date is the right column, or holds a placeholder for the living.",
+    )
+    return replace(patients, death=death, dead=dead), dead & np.isnat(death)
+
+
+def _check_fatal_marks(patients: Patients, visits: Visits, facts: Facts) -> None:
+    """A mark that stands on all of a patient's stays would drop everyone who dies later from the forecasts."""
+    stays = visits.inpatient
+    last_admission = latest_by(visits.patient[stays], visits.admitted[stays], len(patients))[visits.patient]
+    death = patients.death[visits.patient]
+    outlived = day_of(np.fmax(death, last_admission)) > day_of(visits.discharged) + REGISTRY_SLACK
+    contradicted = visits.died & (outlived | (visits.survived & np.isnat(death)))
+    _refuse_many(
+        contradicted,
+        visits.died,
+        "stays that are marked as fatal were outlived, going by a later stay, the date of death or the destination",
+        "The flag must mean 'died in this stay', not 'ever died'. Mend it, or leave it out and give dates of death.",
+    )
+    facts.note("stays marked as fatal that the patient seems to have outlived, read as fatal", contradicted)
+
+
+def _is_fatal(visits: Visits, death: Array) -> Array:
+    """A stay is fatal if it is marked so, or if the patient died on one of its days.
+
+    Being marked as survived outweighs a death on the last day, unless its clock time is by the discharge.
+    """
+    day, last_day = day_of(death), day_of(np.fmax(visits.discharged, visits.admitted))
+    during = visits.inpatient & (day_of(visits.admitted) <= day) & (day <= last_day)
+    by_discharge = ~is_date_only(death) & (death <= known_at(visits.discharged))
+    died_after_leaving = visits.survived & (day == last_day) & ~by_discharge
+    return visits.died | (during & ~died_after_leaving)
+
+
+def _with_deaths_in_hospital(patients: Patients, visits: Visits, facts: Facts) -> Patients:
+    fatal = visits.take(np.flatnonzero(visits.died))
+    fatal_end = earliest_by(fatal.patient, np.fmax(fatal.discharged, fatal.admitted), len(patients))
+    from_stay = np.isnat(patients.death) & ~np.isnat(fatal_end)
+    if facts.has_death_dates:
+        facts.note("deaths with no date, given their fatal visit's discharge", from_stay)
+    dead = patients.dead | (np.bincount(fatal.patient, minlength=len(patients)) > 0)
+    return replace(patients, death=np.where(from_stay, fatal_end, patients.death), dead=dead)
