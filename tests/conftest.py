@@ -72,3 +72,18 @@ def mlrl(capsys):
         return error
 
     return run
+
+
+@pytest.fixture(scope="session")
+def cases():
+    if not os.environ.get("MLRL_TEST_CASES"):
+        pytest.skip("MLRL_TEST_CASES is not set")
+    return Path(os.environ["MLRL_TEST_CASES"]).resolve()
+
+
+@pytest.fixture
+def hospital(cases):
+    """A generated hospital's table of five years, as text."""
+    import pandas as pd
+
+    return pd.read_csv(cases / "hospital.csv.gz", dtype=str)

@@ -93,3 +93,26 @@ def planted_table(patients=700, seed=0, prefix="planted-id-"):
         death = day + pd.Timedelta(days=30) if rng.random() < (0.95 if sick else 0.03) else pd.NaT
         rows += [person | stay | {"death_date": death} for stay in stays]
     return pd.DataFrame(rows)
+
+
+def counts_of(cohort):
+    return len(cohort.samples), int(cohort.samples.label.sum())
+
+
+def unended(tmp_path, table, *overrides):
+    """The cohort of a table whose end is left for mlrl to find."""
+    return table_cohort(tmp_path, table, "data.end=null", *overrides)
+
+
+def write_tables(folder, **tables):
+    for name, text in tables.items():
+        (folder / f"{name}.csv").write_text(text)
+    return f"data.path={folder}"
+
+
+def write_meds(folder, events):
+    """`events` are (subject, time, code) or (subject, time, code, visit id)."""
+    frame = pd.DataFrame([(*event, None)[:4] for event in events], columns=["subject_id", "time", "code", "hadm_id"])
+    (folder / "data").mkdir(parents=True, exist_ok=True)
+    frame.assign(time=pd.to_datetime(frame["time"], format="ISO8601")).to_parquet(folder / "data/0.parquet")
+    return "data=meds", f"data.path={folder}"

@@ -5,6 +5,7 @@ import os
 import shutil
 import socket
 import subprocess
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -82,6 +83,8 @@ def test_wandb_has_one_offline_run_for_each_job_and_nothing_private(sweep, plant
             for private in (
                 "planted-",
                 str(ROOT),
+                f"{Path.home()}/",
+                "staging",
                 str(planted_file.parent.parent),
                 *[socket.gethostname()] * (len(socket.gethostname()) > 5),
             ):

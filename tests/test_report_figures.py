@@ -1,0 +1,120 @@
+"""The figures and names in a report mean what they say."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import ROOT, cohort_of, planted_table, table_cohort, table_overrides
+from sklearn.metrics import roc_auc_score
+
+from mlrl import cli
+from mlrl.evaluation.subgroups import group_columns, subgroup_results
+from mlrl.report import figures
+from mlrl.report.comparison import compare
+from mlrl.report.runs import find_runs
+from mlrl.report.subgroups import pooled_subgroups
+from mlrl.scoring.migration import from_format_1
+
+
+@pytest.fixture(scope="module")
+def folds(planted_file, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("folds")
+    sweep = ["model=lr", "data.fold=0,1,2", "data.features=diagnoses,all", "logger=csv", f"hydra.sweep.dir={folder}"]
+    cli.main(["train", "-m", *table_overrides(planted_file), *sweep])
+    return folder
+
+
+def test_subgroups_are_pooled_over_folds(folds, planted_file):
+    sex = pd.read_csv(planted_file).groupby("patient_id")["sex"].first()
+    shown = pd.read_csv(folds / "report/subgroups.csv").set_index(["Model", "Group"])
+    for row in compare(find_runs(folds))[0].rows:
+        tested = pd.concat(run.test_predictions().assign(threshold=run.result["threshold"]) for run in row.runs)
+        women = tested[tested["patient_id"].map(sex) == "F"]
+        cells = shown.loc[row.label, "sex: female"]
+        assert int(cells["Patients"]) == women["patient_id"].nunique()
+        assert cells["AUROC"].startswith(f"{roc_auc_score(women['label'], women['probability']):.3f} (")
+        assert cells["Recall"].startswith(f"{women.query('label == 1').eval('probability >= threshold').mean():.3f} (")
+
+
+def test_runs_with_no_groups_in_their_predictions_give_the_mean_of_their_folds(folds, monkeypatch):
+    row = compare(find_runs(folds))[0].rows[0]
+    monkeypatch.setattr(type(row.runs[0]), "test_predictions", lambda run: pd.DataFrame({"label": [1]}))
+    own = [next(group for group in run.result["subgroups"] if group["group"] == "sex: male") for run in row.runs]
+    for group, auroc in zip(own, (0.6, 0.7, 0.95), strict=True):
+        group["test"] = {"auroc": auroc}
+    (men,) = (group for group in pooled_subgroups(row) if group["group"] == "sex: male")
+    assert men["test"] == {"auroc": pytest.approx(0.75)}
+    assert (men["patients"], men["test_ci"]) == (sum(group["patients"] for group in own), None)
+
+
+@pytest.mark.parametrize(("events", "shown"), [(1, False), (10, False), (11, True)])
+def test_a_handful_of_events_gives_no_auroc(events, shown):
+    table = pd.DataFrame(
+        {"patient_id": range(100), "label": np.arange(100) < events, "probability": np.linspace(1, 0, 100)}
+    )
+    (group,) = subgroup_results(table.assign(sex="female", age_band=None), 0.5)
+    assert (group["patients"], group["test"] is not None) == (100, shown)
+
+
+def test_each_row_names_its_own_inputs(folds):
+    inputs = pd.read_csv(folds / "report/table4.csv").set_index("Model")["Inputs"].to_dict()
+    assert inputs == {
+        "lr data.features=diagnoses": "diagnoses",
+        "lr data.features=all": "diagnoses, demographics, encounter",
+    }
+    codes = pd.read_csv(folds / "report/table1.csv").set_index("Cohort").loc["Distinct codes"]
+    assert int(codes["lr data.features=diagnoses"]) == 21 < int(codes["lr data.features=all"])
+    assert "Inputs: " not in (folds / "report.html").read_text()
+
+
+def test_treat_everyone_has_the_prevalence_of_all_folds(folds):
+    rows = compare(find_runs(folds))[0].rows
+    prevalences = [run.test_predictions()["label"].mean() for run in rows[0].runs]
+    (line,) = (
+        line for line in figures.curve_figure(rows, "net_benefit").axes[0].lines if line.get_label() == "treat everyone"
+    )
+    risk, benefit = line.get_xydata()[9]
+    assert np.ptp(prevalences) > 0.001
+    assert benefit == pytest.approx(np.mean([rate - (1 - rate) * risk / (1 - risk) for rate in prevalences]))
+
+
+def test_diabetes_age_groups_hold_whole_bands(real_data):
+    cohort = cohort_of("data=diabetes130", f"data.path={real_data}/diabetes130")
+    last = cohort.samples.last
+    middles = pd.Series(cohort.records.visits.age[last]).groupby(group_columns(cohort.records, last)["age_band"])
+    assert middles.agg(set).to_dict() == {
+        "under 40": {5, 15, 25, 35},
+        "40 to 59": {45, 55},
+        "60 to 79": {65, 75},
+        "80 and over": {85, 90},
+    }
+
+
+def test_a_category_is_never_named_after_another_code(real_data):
+    names = cohort_of(
+        "data=mimic4", f"data.path={real_data}/mimic4_demo", "data.features=[diagnoses,procedures]"
+    ).facts.names
+    assert not names.keys() & {"icd9:V58", "icd9:401", "icd9proc:08"}
+    assert names["icd10pcs:0CR"] == "Mouth and Throat, Replacement"
+    card = json.loads((ROOT / "tests/fixtures/format1/model/model.json").read_text())
+    card["names"] = {"icd9:V58": "includes V580: Radiotherapy", "icd10:I50": "Heart failure"}
+    assert from_format_1(card, None)["names"] == {"icd10:I50": "Heart failure"}
+
+
+def test_marks_of_death_are_counted_by_visit(tmp_path):
+    table = planted_table(40)
+    last_of_dead = table["death_date"].notna() & (
+        table["visit_id"] == table.groupby("patient_id")["visit_id"].transform("last")
+    )
+    cohort = table_cohort(
+        tmp_path,
+        table.assign(discharged_to=np.where(last_of_dead, "expired", "home"), death_date=None),
+        "task=readmission",
+        "data.features=all",
+    )
+    assert (
+        cohort.facts.excluded["tokens that mark a death"]
+        == table["visit_id"][last_of_dead].nunique()
+        < last_of_dead.sum()
+    )
