@@ -120,5 +120,5 @@ def _without_formulas(column: pd.Series) -> pd.Series:
     if pd.api.types.is_numeric_dtype(column):
         return column
     text = column.astype("string")
-    formula = text.str.match(r"[=+\-@\t\r]") & ~text.str.fullmatch(r"-\d+")
+    formula = text.str.match(r"[=+\-@\t\r]") & ~text.str.fullmatch(r"-\d*")
     return text.mask(formula.fillna(False), "'" + text)

@@ -20,7 +20,8 @@ def read_result(folder: Path) -> dict[str, Any]:
     _check_keys(result, RESULT_KEYS, folder / RESULT_FILE)
     if result["format"] == 1:
         _upgrade_settings(result["settings"])
-        result["private"] = result["smoke_test"] and not result["synthetic"]  # it did not count its patients
+        # It did not count its test patients, but any subgroup has 11.
+        result["private"] = result["smoke_test"] and not result["synthetic"] and not result.get("subgroups")
         for group in result.get("subgroups", []):
             group["test"] = group["test"] if group["test_ci"] else None  # which marked too few events
             if result["data"] == "diabetes130":

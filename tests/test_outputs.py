@@ -172,7 +172,8 @@ def test_swapping_two_numeric_columns_changes_the_fingerprint(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("fault", "encoding"), [('1,1,2020-01-01,2020-01-02,"4280\n', "cp1252"), ("1,1,1,1,1,1,1\n", "utf-8")]
+    ("fault", "encoding"),
+    [('1,1,2020-01-01,2020-01-02,"4280\n', "cp1252"), ("1,1,1,1,1,1,1\n", "utf-8"), ("1,1,1,1,1,1,1\n", "cp1252")],
 )
 def test_a_refusal_in_the_middle_of_a_large_file_exits_with_1(tmp_path, fault, encoding):
     rows = "1,1,2020-01-01,2020-01-02,4280\n" * 200_000

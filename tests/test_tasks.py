@@ -98,7 +98,7 @@ def test_no_window_runs_past_the_end_of_the_data(tmp_path):
 def test_a_stay_that_ends_before_it_begins_is_history_with_no_length(tmp_path):
     text = rows("a,1,2020-01-05,2020-01-02,4280", "a,2,2020-01-01,2020-03-01,4280")
     cohort = table_cohort(tmp_path, text, "data.features=all", "task=readmission")
-    assert samples_of(cohort) == {("a", "2"): (0, [["icd9:428"], ["icd9:428", "length_of_stay:any"]])}
+    assert samples_of(cohort) == {("a", "2"): (0, [["icd9:428"], ["icd9:428", "length_of_stay"]])}
 
 
 def test_a_mistyped_discharge_does_not_bring_a_later_stay_forward(tmp_path):

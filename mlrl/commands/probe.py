@@ -54,7 +54,10 @@ def main(config: DictConfig) -> None:
         saved = read_run(run.folder)["config"]
         cohort = load_cohort(saved, read)
         if not same_fingerprints(run.result, cohort.fingerprints()):
-            raise MlrlError(f"The data has changed since {run.folder} was trained. Restore it to probe this run.")
+            raise MlrlError(
+                f"The data has changed since {run.folder} was trained, or a newer mlrl reads it differently. Restore "
+                "it, or train again."
+            )
         data, model = CohortData(cohort, 1, 0), SavedModel.load(run.folder).module
         raw = tuple(run.result[key] for key in ("fingerprint", "inputs_fingerprint", "split_fingerprint", "seed"))
         if raw not in raw_done:

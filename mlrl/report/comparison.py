@@ -105,8 +105,9 @@ def cautions(results: Sequence[dict[str, Any]]) -> list[str]:
         ),
         "Smoke test: fewer than ten validation or test patients of one outcome, so no interval, recalibration or "
         "ranking.": any(result["smoke_test"] for result in results),
-        "Private: these figures are those of fewer than 11 patients. Their files are not to be shared, and W&B gets "
-        "none of them.": any(result["private"] for result in results),
+        "Private: these figures may describe fewer than 11 patients, so their files are not to be shared.": any(
+            result["private"] for result in results
+        ),
         "Validation figures: the test patients were not read.": not results[0]["test"],
         f"Not converged, as the best epoch was the last: {', '.join(unconverged)}.": unconverged,
     }

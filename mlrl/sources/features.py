@@ -54,12 +54,13 @@ def join_codes(
     settings: SourceSettings, parts: Parts, patients: Patients, visits: Visits, facts: Facts
 ) -> tuple[Visits, Codes]:
     """The codes of all features that were known when their visit ended, and the visits with their `unread_codes`."""
-    derived = {"demographics": _demographics, "encounter": _encounter}
     kept: list[Codes] = []
     for feature, read in parts.items():
         usable = [_known_by_discharge(feature, part, visits, facts) for part in read]
-        if feature in derived:
-            usable = _without_death_marks(usable, visits, facts) + derived[feature](patients, visits)
+        if feature == "demographics":
+            usable = _without_death_marks(usable, visits, facts) + _age_and_sex(patients, visits)
+        if feature == "encounter":
+            usable = _without_death_marks(usable, visits, facts) + (_from_dates(visits) if facts.dated else [])
         if any(part.token.filled.any() for part in usable):
             facts.features.append(feature)
         elif feature in settings.features:
@@ -78,6 +79,7 @@ def join_codes(
     )
     if unreadable.any() or too_early.any():
         codes = codes.take(~unreadable & ~too_early)
+    codes = replace(codes, token=codes.token.map(lambda token: None if token == UNREADABLE_CODE else token))
     _check_visit_sizes(codes, visits)
     return replace(visits, unread_codes=unread_codes), codes
 
@@ -106,13 +108,13 @@ def _without_death_marks(parts: list[Codes], visits: Visits, facts: Facts) -> li
     return kept
 
 
-def _demographics(patients: Patients, visits: Visits) -> list[Codes]:
+def _age_and_sex(patients: Patients, visits: Visits) -> list[Codes]:
     rows = np.arange(len(visits), dtype=np.int32)
     known = patients.sex.filled[visits.patient]
     return [number_codes("age", rows, visits.age), text_codes("sex", rows[known], patients.sex[visits.patient[known]])]
 
 
-def _encounter(patients: Patients, visits: Visits) -> list[Codes]:
+def _from_dates(visits: Visits) -> list[Codes]:
     rows = np.arange(len(visits), dtype=np.int32)
     admitted, discharged = (
         np.where(visits.misdated, np.datetime64("NaT"), times) for times in (visits.admitted, visits.discharged)

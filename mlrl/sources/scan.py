@@ -3,6 +3,7 @@
 import codecs
 import csv
 import re
+import shutil
 import sys
 import unicodedata
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
@@ -228,13 +229,12 @@ def _text_batches(path: Path, wanted: _Wanted, encoding: str) -> Iterator[pa.Rec
     quote = False if separator == "\t" and wanted.bare_tabs else '"'
     with pa.input_stream(str(path), compression) as stream, _quiet_row_handler():
         for batch in pyarrow.csv.open_csv(
-            stream,
+            _as_utf8(stream, encoding),
             pyarrow.csv.ReadOptions(
                 use_threads=False,
                 block_size=BLOCK_BYTES,
                 skip_rows=header_line + 1,
                 column_names=names,
-                encoding=encoding,
             ),
             _parse_options(separator, quote),
             pyarrow.csv.ConvertOptions(
@@ -243,6 +243,15 @@ def _text_batches(path: Path, wanted: _Wanted, encoding: str) -> Iterator[pa.Rec
         ):
             _check_quotes(batch, separator, path)
             yield pa.record_batch({name: batch[position] for name, position in positions.items()})
+
+
+def _as_utf8(stream: pa.NativeFile, encoding: str) -> pa.NativeFile:
+    """Another encoding is converted here, whole. Arrow would do it on a thread that can abort the process at exit."""
+    if codecs.lookup(encoding).name in ("utf-8", "utf-8-sig"):
+        return stream
+    converted = pa.BufferOutputStream()
+    shutil.copyfileobj(pa.transcoding_input_stream(stream, encoding, "utf-8"), converted, BLOCK_BYTES)
+    return pa.BufferReader(converted.getvalue())
 
 
 @cache

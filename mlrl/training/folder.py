@@ -28,7 +28,10 @@ def is_finished(folder: Path, identity: Mapping[str, Any], resuming: bool = Fals
             "Choose another folder."
         )
     if not same_fingerprints(saved, {key: value for key, value in identity.items() if key.endswith("fingerprint")}):
-        raise MlrlError(f"The data has changed since {folder} began {state} run. Restore it, or choose another folder.")
+        raise MlrlError(
+            f"The data has changed since {folder} began {state} run, or a newer mlrl reads it differently. Restore "
+            "it, or choose another folder."
+        )
     if finished and not all((folder / "model" / name).exists() for name in (CARD, WEIGHTS)):
         raise MlrlError(
             f"{folder} holds a finished run whose model/ is missing. Restore it, or delete {RESULT_FILE} and resume "
