@@ -63,10 +63,12 @@ class Model:
         inputs = self._read(frame, **data)
         return explain.explain(inputs, explain.chosen_histories(inputs))
 
-    def _read(self, frame: pd.DataFrame, accept_fields: Sequence[str] | str = (), **data: Any) -> Inputs:
+    def _read(self, frame: pd.DataFrame, accept_fields: Sequence[str] | str | None = None, **data: Any) -> Inputs:
+        if not isinstance(frame, pd.DataFrame) or "path" in data:
+            raise MlrlError("Give the records as a pandas DataFrame, such as pd.read_csv(path, dtype=str).")
         records, _ = read_new_records(self._saved.card, {**data, "name": "table"}, frame)
         inputs = Inputs.prepare(
-            self._saved, records, [accept_fields] if isinstance(accept_fields, str) else accept_fields
+            self._saved, records, [accept_fields] if isinstance(accept_fields, str) else accept_fields or []
         )
         _warn(inputs.records.facts.notes)
         return inputs

@@ -22,7 +22,7 @@ from omegaconf.errors import OmegaConfBaseException
 from mlrl import __version__
 from mlrl.config import CONF
 from mlrl.errors import MlrlError, import_extra
-from mlrl.overrides import with_quotes
+from mlrl.overrides import is_sweep, with_quotes
 
 COMMANDS = {
     "train": "train a model, test its best epoch and write a run folder; -m runs a sweep",
@@ -76,6 +76,8 @@ def main(arguments: list[str] | None = None) -> None:
     SweepStart.started.clear()
     try:
         with _without_traceback(command):
+            if command != "train" and is_sweep(overrides):  # each job would replace the last one's output
+                raise MlrlError(f"Only train runs a sweep (-m). Run {command} once for each choice, with its own out.")
             _check_plugins(overrides)
             hydra.main(str(CONF), command, "1.3")(_run)()
             for folder, reference in SweepStart.started:

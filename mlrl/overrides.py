@@ -12,10 +12,13 @@ from mlrl.config import PATH_KEYS
 FILE_KEYS = (*PATH_KEYS, "run", "runs", "out", "resume", "hydra.run.dir", "hydra.sweep.dir")
 
 
+def is_sweep(arguments: Sequence[str]) -> bool:
+    return "-m" in arguments or "--multirun" in arguments
+
+
 def with_quotes(arguments: Sequence[str]) -> list[str]:
     """The arguments, with each value quoted that Hydra would refuse, or would not read as the path that it is."""
-    sweep = not {"-m", "--multirun"}.isdisjoint(arguments)
-    return [_quoted_override(argument, sweep) for argument in arguments]
+    return [_quoted_override(argument, is_sweep(arguments)) for argument in arguments]
 
 
 def _quoted_override(override: str, sweep: bool) -> str:

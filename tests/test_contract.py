@@ -14,16 +14,18 @@ LAYOUT = [
     "data.columns.patient_id=MRN",
     "data.columns.discharged_to=DISPO",
     "data.columns.code=[DX]",
-    "data.columns.encounter=[albumin,crp]",
+    "data.columns.encounter=[albumin,crp,weight,troponin]",
     "data.features=all",
 ]
 
 
 def local_table(patients, seed):
-    """A hospital's own headings, day-first dates, two lab values, and an outpatient visit after each last stay."""
+    """A hospital's own headings, day-first dates, four measurements, and an outpatient visit after each last stay."""
     table, rng = planted_table(patients, seed, prefix=f"{seed}-"), np.random.default_rng(seed)
     visits = table["visit_id"].unique()
     values = {"albumin": rng.normal(3.8, 0.5, len(visits)).round(1), "crp": rng.lognormal(2, 1.2, len(visits)).round(1)}
+    values["weight"] = rng.normal(80, 18, len(visits)).clip(35).round()
+    values["troponin"] = (rng.lognormal(-2, 1.5, len(visits)) * (rng.random(len(visits)) < 0.4)).round(3)
     table = table.join(pd.DataFrame(values, visits), on="visit_id").assign(inpatient=1)
     table["DISPO"] = np.where(table.groupby("visit_id")["code"].transform("min") == "4280", "hospice", "home")
     last = table.groupby("patient_id").tail(1)
@@ -117,6 +119,9 @@ def test_patients_are_scored_where_the_task_forecasts(model):
         ({"DX": "CHF"}, "no ICD codes"),
         ({"DX": "I50.9"}, "system that the model never saw"),
         ({"albumin": 38.0}, "albumin is far outside"),
+        ({"albumin": 0.0}, "albumin is far outside"),
+        ({"crp": -99.0}, "crp is far outside"),
+        ({"DISPO": "Home or self care"}, "discharged_to has a value that the model never saw"),
     ],
     ids=str,
 )
@@ -145,12 +150,35 @@ def test_a_cell_that_is_no_code_counts_as_unknown(model, living):
     assert risks["unknown_codes"].to_dict() == {patient: int(patient == "1-0") for patient in risks.index}
 
 
-@pytest.mark.parametrize(("field", "factor"), [("albumin", 10), ("albumin", 0.1), ("albumin", 2.2), ("crp", 10)])
+@pytest.mark.parametrize(
+    ("field", "factor"), [("albumin", 10), ("albumin", 0.1), ("weight", 2.2), ("troponin", 1000), ("crp", 10)]
+)
 def test_a_field_on_another_scale_is_refused_by_name(model, living, field, factor):
     rescaled = living.assign(**{field: (living[field] * factor).round(2)})
     with pytest.raises(api.MlrlError, match=rf"{field} seems to be on another scale.*accept_fields=\[{field}\]"):
         model.predict(rescaled)
     assert model.predict(rescaled, accept_fields=[field])["probability"].notna().all()
+
+
+@pytest.mark.parametrize(
+    ("field", "change"),
+    [
+        ("discharged_to", lambda table: table.assign(DISPO="01")),
+        ("discharged_to", lambda table: table.assign(DISPO=table["DISPO"].where(table.index < 5))),
+        ("sex", lambda table: table.assign(sex=table["sex"].map({"F": 2, "M": 1}))),
+        ("albumin", lambda table: table.assign(albumin=table["albumin"].astype(str) + " g/dL")),
+        ("albumin", lambda table: table.drop(columns="albumin")),
+    ],
+)
+def test_a_field_that_is_spelled_otherwise_or_mostly_missing_is_refused(model, living, field, change):
+    with pytest.raises(api.MlrlError, match=rf"accept_fields=\[{field}\]"):
+        model.predict(change(living))
+    assert model.predict(change(living), accept_fields=field)["probability"].notna().all()
+
+
+def test_patients_chosen_for_a_high_value_are_not_taken_for_another_unit(model):
+    table = local_table(1500, 2).drop(columns="death_date").query("crp > 60")
+    assert model.predict(table)["probability"].count() > 100
 
 
 def test_a_sicker_population_is_scored_with_a_note_of_what_shifted(model, living, caplog):
@@ -187,6 +215,12 @@ def test_a_patient_scores_the_same_alone_as_in_a_batch(model, living, change):
         by_patient(model.predict(table, **options)).loc["x"] for table in (one, pd.concat([living, one]))
     )
     assert 0 < alone["probability"] == pytest.approx(together["probability"], abs=1e-6)
+
+
+def test_a_code_of_both_versions_is_the_models_in_a_mixed_batch(model, living):
+    one = living.head(1).assign(MRN="x", visit_id="x", DX="V66.7")
+    mixed = pd.concat([living, one, one.assign(MRN="y", visit_id="y", DX="I50.9")])
+    assert by_patient(model.predict(mixed))["probability"]["x"] == pytest.approx(model.predict(one)["probability"][0])
 
 
 def test_ids_that_lost_their_zeros_are_still_the_same_patients(tmp_path, mlrl):

@@ -54,7 +54,7 @@ def test_what_makes_a_stay_fatal(tmp_path, discharged, flag, destination, death,
 
 def test_numbered_destinations_that_could_hide_deaths_are_asked_about(tmp_path):
     text = HEAD + "".join(f"{n},{n},2020-01-01,2020-01-05,4280,,{status},\n" for n, status in enumerate(["01", 20, 30]))
-    with pytest.raises(MlrlError, match=r"'20' means died if these are UB-04.*data\.ub04"):
+    with pytest.raises(MlrlError, match=r"'20' means died.*if these are UB-04.*data\.ub04"):
         table_cohort(tmp_path, text, "task=readmission")
     assert set(labels_of(table_cohort(tmp_path, text, "task=readmission", "data.ub04=true"))) == {"0"}
     assert len(table_cohort(tmp_path, text, "task=readmission", "data.ub04=false").samples) == 3
@@ -134,7 +134,7 @@ def test_years_whose_deaths_are_not_recorded_give_no_mortality_sample(tmp_path, 
 @pytest.mark.parametrize("years", [("2015", "2016"), ("2017",)])
 def test_an_earlier_time_without_deaths_is_refused(tmp_path, hospital, years):
     hospital.loc[hospital["death_date"].str.startswith(years, na=False), "death_date"] = None
-    with pytest.raises(MlrlError, match=r"Deaths seem not to be recorded from 201.*data\.end"):
+    with pytest.raises(MlrlError, match=r"No death is recorded from 201.*data\.end"):
         unended(tmp_path, hospital)
 
 
@@ -147,7 +147,10 @@ def test_mortality_needs_deaths_outside_hospital(tmp_path, hospital):
     with pytest.raises(MlrlError, match="needs dates of death"):
         unended(tmp_path, hospital.assign(death_date=None))
     in_hospital = hospital.groupby("patient_id")["died"].transform("max") == "1"
-    with pytest.raises(MlrlError, match="All 555 deaths in this data are in hospital"):
+    with pytest.raises(MlrlError, match="555 of the 556 deaths in this data are in hospital"):
+        in_hospital |= (
+            hospital["patient_id"] == hospital["patient_id"][~in_hospital & hospital["death_date"].notna()].iloc[0]
+        )
         unended(tmp_path, hospital.assign(death_date=hospital["death_date"].where(in_hospital)))
 
 
@@ -233,7 +236,16 @@ def test_other_placeholders_for_the_living(tmp_path, hospital, placeholder):
             lambda t: t.assign(died=t["death_date"].notna()).drop(columns=["death_date", "discharged_to"]),
             "not 'ever died'",
         ),
-        (lambda t: t.fillna({"death_date": "2000-01-01"}), "stays begin after their patient's death"),
+        (lambda t: t.fillna({"death_date": "2000-01-01"}), "deaths come before a stay"),
+        (lambda t: t.assign(died=0, discharged_to=None), "filled with zeros"),
+        (
+            lambda t: t.assign(admitted=t["admitted"].mask(t["visit_id"].str.endswith("1"), "1970-01-01")),
+            "no usable admission",
+        ),
+        (
+            lambda t: t.assign(died=None, discharged_to=None, death_date=t["death_date"].str[:8] + "15"),
+            "only to the month",
+        ),
         (lambda t: t.fillna({"death_date": "2222-02-22"}), "one in the future"),
         (lambda t: t.rename(columns={"admitted": "discharged", "discharged": "admitted"}), "end before they begin"),
         (lambda t: t.assign(birth_date="20" + t["birth_date"].str[2:4] + "-01-01"), "wrong century"),
@@ -252,3 +264,58 @@ def test_a_few_contradictions_are_left_out_and_counted(tmp_path, hospital):
     assert cohort.facts.excluded["visits that end after the recorded death"] == stays
     assert counts_of(cohort)[1] == HOSPITAL[1]
     assert not pd.Series([patient for patient, _ in samples_of(cohort)]).isin(living).any()
+
+
+def stays_and_deaths(discharged, days_to_death):
+    """A patient for each discharge, given in days from 2010."""
+    day = pd.Timestamp("2010-01-05") + pd.to_timedelta(discharged, "D")
+    return pd.DataFrame(
+        {
+            "patient_id": range(len(day)),
+            "visit_id": range(len(day)),
+            "admitted": day - pd.Timedelta(days=3),
+            "discharged": day,
+            "code": "428.0",
+            "death_date": day + pd.to_timedelta(np.ceil(days_to_death), "D"),
+        }
+    )
+
+
+@pytest.mark.parametrize("shape", ["one wave", "four winters", "falling mortality", "a few late deaths"])
+def test_deaths_that_are_uneven_but_all_recorded_leave_the_end_alone(tmp_path, shape):
+    rng = np.random.default_rng(0)
+    day, risk, lag = {
+        "one wave": (rng.integers(0, 90, 4000), 0.1, 12),
+        "four winters": (rng.integers(0, 90, 4000) + 365 * rng.integers(0, 4, 4000), 0.1, 12),
+        "falling mortality": (np.arange(4000) // 5, np.repeat([0.25, 0.02], 2000), 12),
+        "a few late deaths": (rng.integers(0, 180, 4000), 0.006, 1500),
+    }[shape]
+    table = stays_and_deaths(day, np.where(rng.random(4000) < risk, rng.uniform(1, 2 * lag, 4000), np.nan))
+    assert unended(tmp_path, table).facts.end == table[["discharged", "death_date"]].max().max().date()
+
+
+def test_a_lagging_registry_is_noticed_when_deaths_come_years_after_a_stay(tmp_path):
+    rng = np.random.default_rng(0)
+    table = stays_and_deaths(rng.integers(0, 3650, 3000), rng.exponential(9000, 3000).clip(1, 40_000))
+    table["death_date"] = table["death_date"].where(table["death_date"] < "2018")
+    assert unended(tmp_path, table).facts.end == table["death_date"].max().date()
+
+
+def test_clinic_visits_episodes_and_flagged_monthly_deaths_are_no_contradictions(tmp_path, hospital):
+    earlier = hospital.assign(visit_id=hospital["visit_id"] + "c", inpatient=0, died=None, discharged_to=None)
+    earlier["admitted"] = earlier["discharged"] = (
+        pd.to_datetime(hospital["admitted"]) - pd.Timedelta(days=1900)
+    ).astype(str)
+    assert counts_of(unended(tmp_path, pd.concat([hospital, earlier]))) == HOSPITAL
+    fatal = hospital[hospital["died"] == "1"]
+    first_episode = fatal.assign(visit_id=fatal["visit_id"] + "e", discharged=fatal["admitted"])
+    assert counts_of(unended(tmp_path, pd.concat([hospital, first_episode]))) == HOSPITAL
+    monthly = hospital.assign(death_date=hospital["death_date"].str[:8] + "15")
+    assert len(unended(tmp_path, monthly, "task=readmission").samples) > 8000
+
+
+def test_an_omop_deaths_date_outweighs_a_placeholder_beside_it(cases, tmp_path):
+    shutil.copytree(cases / "omop_mixed_markers", tmp_path / "cdm", ignore=shutil.ignore_patterns("death.csv"))
+    rows = ["1,2020-03-05,1970-01-01 00:00", "2,2020-03-05,", "2,1970-01-01,", "3,1970-01-01,"]
+    (tmp_path / "cdm/death.csv").write_text("\n".join(["person_id,death_date,death_datetime", *rows]))
+    assert labels_of(case(tmp_path, "cdm", "data.end=2021-01-01")) == {"11": 1, "21": 1}

@@ -200,3 +200,7 @@ def test_a_file_system_without_locks_will_do(planted_file, tmp_path, monkeypatch
 
     monkeypatch.setattr(fcntl, "flock", refuse)
     assert api.train(*table_overrides(planted_file), *quick("lr"), out=tmp_path).result["test"]["auroc"] > 0.85
+
+
+def test_only_train_runs_a_sweep(mlrl):
+    assert "Only train runs a sweep" in mlrl("predict", "-m", "run=a,b", "out=risks.csv", fails=True)

@@ -103,6 +103,7 @@ def test_evaluate_applies_a_split(trained, tmp_path, mlrl):
         "data.fold=3",
         "data.end=2021-01-01",
         "task=readmission",
+        "data.columns.drugs=[sex]",
     ],
 )
 def test_scoring_refuses_what_it_would_not_apply(trained, planted_file, tmp_path, mlrl, setting):
@@ -168,6 +169,7 @@ def test_meds_events_with_no_visit_id_are_placed_one_by_one(tmp_path):
         (1, "2020-01-02", "ICD9CM/428.0"),
         (1, "2020-01-05 10:00", "HOSPITAL_DISCHARGE//HOME"),
         (1, "2020-01-05 18:00", "ICD9CM/427.5"),
+        (1, "2020-01-05 23:59", "ICD9CM/486"),
         (1, "2020-03-01", "HOSPITAL_ADMISSION"),
         (1, "2020-03-01", "HOSPITAL_DISCHARGE//HOME"),
         (2, "2020-01-01", "HOSPITAL_ADMISSION", 7),
@@ -177,8 +179,8 @@ def test_meds_events_with_no_visit_id_are_placed_one_by_one(tmp_path):
     ]
     overrides = "task=readmission", "data.end=2021-01-01", "data.features=[diagnoses,drugs]"
     assert samples_of(cohort_of(*write_meds(tmp_path, events), *overrides)) == {
-        ("1", "1/2020-01-01"): (0, [["icd9:428"]]),
-        ("1", "1/2020-03-01"): (0, [["icd9:428"], ["icd9:427"], []]),
+        ("1", "1/2020-01-01"): (0, [["icd9:428", "icd9:486"]]),
+        ("1", "1/2020-03-01"): (0, [["icd9:428", "icd9:486"], ["icd9:427"], []]),
         ("2", "7"): (0, [["drug:123", "icd9:250"]]),
     }
 

@@ -4,16 +4,16 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from mlrl.arrays import Array, latest_by
+from mlrl.arrays import Array
 from mlrl.errors import MlrlError
 from mlrl.sources.records import Facts, Records
 from mlrl.sources.times import DAY, NO_TIME, day_of, far_future
 
 Outcome = Literal["admission", "death", "death_in_hospital"]
-FEWEST_DATES, MOST_STRAYS, STRAY_SHARE, USUAL_DAYS = 50, 5, 0.01, 14
+FEWEST_DATES, USUAL_DAYS = 20, 14
 TOO_MANY_MISSING = 20  # expected events whose absence cannot be chance
-RECENT_DAYS = 90
-SILENT_RATE, SURE_LOG_ODDS = 0.1, 12  # a silence has about this share of the usual rate, with this much evidence
+RECENT_DAYS, LONG_SILENCE_DAYS = 90, 180
+FEWEST_DEATHS, FEW_OUTSIDE = 5, 0.1
 
 
 class DeathsNotRecordedError(MlrlError):
@@ -33,10 +33,12 @@ def end_of_data(records: Records, outcome: Outcome | None, tally: Facts) -> np.d
     facts = records.facts
     stated = End(np.datetime64(facts.end), "as data.end states") if facts.end else None
     try:
+        if outcome == "death":
+            _check_deaths_outside_hospital(records, tally)
         found = _found_in(records, outcome)
     except DeathsNotRecordedError as problem:
         if not stated:
-            remedy = "If none are missing, state the last day of follow-up with data.end."
+            remedy = "To go on all the same, state the last day of follow-up with data.end."
             raise DeathsNotRecordedError(f"{problem} {remedy}") from None
         tally.notes.append(str(problem))
         found = stated
@@ -48,24 +50,25 @@ def end_of_data(records: Records, outcome: Outcome | None, tally: Facts) -> np.d
 
 
 def _found_in(records: Records, outcome: Outcome | None) -> End:
-    facts, visits = records.facts, records.visits
-    if outcome == "death" and not facts.follow_up_days:
-        _check_deaths_outside_hospital(records)
+    facts, visits, death = records.facts, records.visits, records.patients.death
     if not facts.dated or facts.shifted_dates:
         return End(NO_TIME, "as its dates are shifted" if facts.dated else "as it has no dates")
-    dates = [visits.admitted, visits.discharged, *([records.patients.death] if outcome == "death" else [])]
-    end = End(last_usual_day(np.concatenate(dates)), "the last date in the records, strays aside")
+    dates = np.concatenate([visits.admitted, visits.discharged])
+    end = End(last_usual_day(dates), "the last date in the records, strays aside")
+    left = np.where(visits.inpatient, visits.discharged, NO_TIME)
     if outcome == "admission":
         return _while_admissions_go_on(visits.admitted[visits.inpatient], end)
     if outcome == "death":
-        return _while_deaths_go_on(_deaths_soon_after_leaving(records), visits.discharged, RECENT_DAYS, end)
+        # Deaths may be followed for longer than visits, and be few beside them without being strays.
+        with_deaths = np.concatenate([dates[day_of(dates) <= end.day], death])
+        end = end._replace(day=last_usual_day(with_deaths, _most_strays(len(death[~np.isnat(death)]))))
+        return _while_deaths_go_on(death[~_died_in_hospital(records)], left, end)
     if outcome == "death_in_hospital":
-        ended = np.where(visits.inpatient, visits.discharged, NO_TIME)
-        return _while_deaths_go_on(ended[visits.died], ended, 0, end)
+        return _while_deaths_go_on(left[visits.died], left, end)
     return end
 
 
-def last_usual_day(times: Array) -> np.datetime64:
+def last_usual_day(times: Array, most_strays: int | None = None) -> np.datetime64:
     """The last day among `times` that is no stray, or NaT if there is none.
 
     Strays are the very few dates after a silence that is longer than the last 14 days with dates took.
@@ -73,13 +76,18 @@ def last_usual_day(times: Array) -> np.datetime64:
     days = day_of(times[~np.isnat(times)])
     past = days <= far_future()
     days, counts = np.unique(days[past] if 2 * past.sum() >= len(days) else days, return_counts=True)
-    if counts.sum() <= FEWEST_DATES:
-        return days[-1] if len(days) else NO_TIME
-    later_dates = (counts.sum() - np.cumsum(counts))[:-1]
+    total = int(counts.sum())
+    if total <= FEWEST_DATES:
+        return days[-1] if total else NO_TIME
+    few_follow = (total - np.cumsum(counts))[:-1] <= min(most_strays or _most_strays(total), total // 10)
     usual_span = days - days[np.maximum(np.arange(len(days)) - USUAL_DAYS, 0)]
     long_silence = np.diff(days) > np.maximum(usual_span[:-1], USUAL_DAYS * DAY)
-    before_strays = np.flatnonzero(long_silence & (later_dates <= max(MOST_STRAYS, STRAY_SHARE * counts.sum())))
+    before_strays = np.flatnonzero(long_silence & few_follow)
     return days[before_strays[0] if len(before_strays) else -1]
+
+
+def _most_strays(dates: int) -> int:
+    return max(5, dates // 100)
 
 
 def _while_admissions_go_on(admitted: Array, end: End) -> End:
@@ -95,53 +103,46 @@ def _died_in_hospital(records: Records) -> Array:
     return np.bincount(records.visits.patient[records.visits.died], minlength=len(records.patients)) > 0
 
 
-def _check_deaths_outside_hospital(records: Records) -> None:
-    in_hospital = _died_in_hospital(records)
-    if in_hospital.sum() >= TOO_MANY_MISSING and not (records.patients.dead & ~in_hospital).any():
-        raise DeathsNotRecordedError(
-            f"All {in_hospital.sum():,} deaths in this data are in hospital, so those after a discharge seem not to be "
-            "recorded. task=next_visit_mortality needs no others."
-        )
+def _check_deaths_outside_hospital(records: Records, tally: Facts) -> None:
+    """Where deaths are followed, many are outside hospital. With few deaths in all, their lack may be chance."""
+    inside, deaths = _died_in_hospital(records).sum(), records.patients.dead.sum()
+    if inside < FEWEST_DEATHS or deaths - inside >= FEW_OUTSIDE * deaths:
+        return
+    problem = (
+        f"{inside:,} of the {deaths:,} deaths in this data are in hospital, so those after a discharge seem not to be "
+        "recorded. task=next_visit_mortality needs no others."
+    )
+    if inside >= TOO_MANY_MISSING and not records.facts.follow_up_days:  # which states that they were followed
+        raise DeathsNotRecordedError(problem)
+    tally.notes.append(problem)
 
 
-def _deaths_soon_after_leaving(records: Records) -> Array:
-    visits, death = records.visits, records.patients.death
-    last_seen = latest_by(visits.patient, visits.discharged, len(death))
-    return death[~_died_in_hospital(records) & (day_of(death) <= day_of(last_seen) + RECENT_DAYS * DAY)]
-
-
-def _while_deaths_go_on(deaths: Array, discharged: Array, days_at_risk: int, end: End) -> End:
+def _while_deaths_go_on(deaths: Array, discharged: Array, end: End) -> End:
     """The end, brought forward to where deaths stop being recorded. A long silence before the end is refused.
 
-    Each discharge is expected to bring deaths at one rate, on its own day and for `days_at_risk` more.
+    A silence is a time with no death at all, in which the discharges should have brought many. A rate that only falls
+    is none, as it does fall after an epidemic.
     """
-    left, deaths = day_of(discharged), day_of(deaths)
-    left = left[left <= end.day]
+    deaths, left = (np.sort(day_of(times)[day_of(times) <= end.day]) for times in (deaths, discharged))
     if not len(left):
         return end
-    first = left.min()
-    length = int((end.day - first) / DAY) + 1
-    observed = np.bincount((deaths[(first <= deaths) & (deaths <= end.day)] - first).astype(int), minlength=length)
-    leaving = np.bincount((left - first).astype(int), minlength=length)
-    at_risk = np.convolve(leaving, np.ones(days_at_risk + 1))[:length]
-    expected = at_risk * observed.sum() / at_risk.sum()
-    start, stop = _most_silent(observed, expected)
-    if start == stop:
-        return end
-    if expected[stop:].sum() < TOO_MANY_MISSING:
-        earlier = End(first + (start - 1) * DAY, "when deaths stop being recorded")
-        return _while_deaths_go_on(deaths, left, days_at_risk, earlier)
-    if stop - start < RECENT_DAYS:  # such as between dates that are rounded to the month
-        return end
-    raise DeathsNotRecordedError(
-        f"Deaths seem not to be recorded from {first + start * DAY} to {first + (stop - 1) * DAY}, which has hardly "
-        f"any of the {expected[start:stop].sum():,.0f} to be expected. Add them, or cut that time out of the data."
-    )
+    bounds = np.concatenate([[left[0] - DAY], deaths[deaths >= left[0]], [end.day + DAY]])
+    first, last = bounds[:-1] + DAY, bounds[1:] - DAY  # of each time between two deaths
+    discharges = _count_between(left, first, last)
+    expected = discharges * np.count_nonzero(deaths <= left[-1]) / len(left)
+    silent = expected >= TOO_MANY_MISSING
+    only_strays_follow = np.arange(len(first))[::-1] <= _most_strays(len(deaths))
+    for gap in np.flatnonzero(silent & ~only_strays_follow & (last - first >= LONG_SILENCE_DAYS * DAY)):
+        # Deaths that come years after a stay are few at first. Then the next 20 take longer than the silence did.
+        twenty_on = last[min(gap + TOO_MANY_MISSING, len(last) - 1)]
+        if discharges[gap] >= _count_between(left, last[gap], twenty_on):
+            raise DeathsNotRecordedError(
+                f"No death is recorded from {first[gap]} to {last[gap]}, where about {expected[gap]:,.0f} are to be "
+                "expected. Either they are missing, or the data holds only patients who lived to a later day."
+            )
+    final = np.flatnonzero(silent & only_strays_follow)
+    return End(first[final[0]] - DAY, "when deaths stop being recorded") if len(final) else end
 
 
-def _most_silent(observed: Array, expected: Array) -> tuple[int, int]:
-    """The range of days that a silence explains best, by Poisson likelihood. Empty, unless the evidence is strong."""
-    evidence = np.append(0, np.cumsum((1 - SILENT_RATE) * expected + np.log(SILENT_RATE) * observed))
-    gain = evidence - np.minimum.accumulate(evidence)
-    stop = int(gain.argmax())
-    return (int(evidence[: stop + 1].argmin()), stop) if gain[stop] >= SURE_LOG_ODDS else (0, 0)
+def _count_between(sorted_days: Array, first: Array, last: Array) -> Array:
+    return np.searchsorted(sorted_days, last, "right") - np.searchsorted(sorted_days, first, "left")

@@ -32,6 +32,7 @@ def main(config: DictConfig) -> None:
                         writers[name] = files.enter_context(pq.ParquetWriter(draft, table.schema, use_dictionary=False))
                     writers[name].write_table(table)
         if "visits" not in writers:
+            (out / "visits.parquet").unlink(missing_ok=True)  # another model's, which would pass for this one's
             print("This model has no visit vectors.")
     written = [f"{name}.parquet" for name in writers]
     if codes is None:

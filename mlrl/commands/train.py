@@ -49,6 +49,9 @@ def main(config: DictConfig) -> float:
     if hydra.mode == RunMode.MULTIRUN:
         if "cpus_per_task" in hydra.launcher:  # joblib shares the threads out itself; submitit does not
             torch.set_num_threads(hydra.launcher["cpus_per_task"] or 1)
+        if hydra.job.num == 0:  # what an earlier sweep in this process read may have changed since
+            _reader_of.cache_clear()
+            _say_once.cache_clear()
         return _sweep_job(values, folder, Path(hydra.sweep.dir))
     try:
         result = train_and_report(values, folder, list(hydra.overrides.task), print)

@@ -49,6 +49,8 @@ class Use(Settings):
                 raise MlrlError(
                     f"The model was trained with task.{name}={getattr(task, name, None)}, which cannot change."
                 )
+        if "task.path" in self.typed and not (self.tests_patients and task.name == "labels"):
+            raise MlrlError("task.path has a use only in evaluating a model of task=labels. Leave it out.")
         print(task.in_words() + (" The model was trained on synthetic data." if model.card.synthetic else ""))
         return model
 

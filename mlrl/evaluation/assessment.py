@@ -33,6 +33,7 @@ def assess(predictions: pd.DataFrame, task: Task, threshold: float, smoke_test: 
         "test_ci": None if smoke_test else metric_intervals(Scores(patient, label, probability), threshold),
         "test_prevalence": float(label.mean()),
         "test_calibration": calibration_measures(label, probability),
-        "test_curves": curves(label, probability, task.covers_every_discharge, patient),
+        # With a handful of one outcome, the steps of a net benefit curve are those patients' own risks.
+        "test_curves": curves(label, probability, task.covers_every_discharge and not smoke_test, patient),
         "subgroups": subgroup_results(predictions, threshold),
     }

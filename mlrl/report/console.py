@@ -60,13 +60,14 @@ def cohort_text(cohort: dict[str, Any], table1: bool) -> str:
 def result_text(result: dict[str, Any]) -> str:
     epochs = f", best epoch {result['best_epoch']} of {result['epochs']}" if result["epochs"] else ""
     heading = f"{result['model']}{epochs}, threshold {result['threshold']:.3f}"
-    calibration = [_calibration_text(result["test_calibration"]["observed_over_expected"])] if result["test"] else []
+    calibration = [_calibration_text(result)] if result["test"] else []
     return "\n".join(["", heading, table_text(result_table(result)), *calibration, *cautions([result])])
 
 
-def _calibration_text(ratio: float) -> str:
+def _calibration_text(result: dict[str, Any]) -> str:
+    ratio = result["test_calibration"]["observed_over_expected"]
     text = f"Observed over expected outcomes: {ratio:.2f}."
-    if max(ratio, 1 / ratio) > CALIBRATED_WITHIN:
+    if max(ratio, 1 / ratio) > CALIBRATED_WITHIN and not result["smoke_test"]:
         text += f" The risks are too {'low' if ratio > 1 else 'high'} for these patients."
     return text
 

@@ -79,7 +79,7 @@ def training_figure(rows: Sequence[Row], measure: str, label: str) -> Figure | N
 
 def curve_figure(rows: Sequence[Row], name: str) -> Figure | None:
     """Each row's curve, averaged over its runs."""
-    if name not in rows[0].first.get("test_curves", {}):
+    if not all(name in run.result.get("test_curves", {}) for row in rows for run in row.runs):
         return None
     x_name, y_name = rows[0].first["test_curves"][name]
     figure, axes = _plot(*(axis.replace("_", " ").capitalize() for axis in (x_name, y_name)))

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from pydantic import Field
+
 from mlrl.cohort.tasks import Task
 from mlrl.errors import Settings
 from mlrl.evaluation.calibration import Calibration
@@ -10,22 +12,26 @@ from mlrl.sources.settings import CodeLevel, Conventions, Feature
 FORMAT = 2
 
 
-class Spread(Settings):
-    """A numeric field's values in the training visits."""
+class Scale(Settings):
+    """The sizes of a numeric field's training values, zeros aside."""
 
-    low: float  # the 1st percentile
     quartiles: tuple[float, float, float]
-    high: float  # the 99th
+    usual_range: tuple[float, float]  # from the 0.1st to the 99.9th percentile
+    floor: float | None  # no real value is lower; None for a field that can be negative
+    ceiling: float  # no real value is larger in size
 
 
 class Profile(Settings):
-    """What the training visits looked like."""
+    """What the training visits looked like. The defaults stand for what a format 1 model did not keep."""
 
     coded_share: float  # of the training samples, those whose last visit has a diagnosis
-    outpatient_share: float
-    field_shares: dict[str, float]  # of the visits, those with a token of each field
-    token_shares: dict[str, float]  # the same for the commonest tokens
-    numbers: dict[str, Spread]
+    field_shares: dict[str, float]  # of the survived stays, those with a token of each field
+    scales: dict[str, Scale]
+    outpatient_share: float = 0.0
+    diagnoses_per_visit: float | None = None
+    token_shares: dict[str, float] = Field(default_factory=dict)  # of the visits, for the commonest tokens
+    choice_fields: list[str] = Field(default_factory=list)  # nearly always filled, and only with common values
+    quartiles: dict[str, tuple[float, float, float]] = Field(default_factory=dict)
 
 
 class ModelCard(Settings):

@@ -1,6 +1,5 @@
 """Preparing new records for a saved model by the same steps as in training, and refusing what it cannot read."""
 
-from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,12 +15,12 @@ from mlrl.cohort.vocabulary import UNKNOWN, VisitTokens
 from mlrl.data.histories import Histories, Timelines
 from mlrl.errors import MlrlError
 from mlrl.scoring import profile
-from mlrl.scoring.profile import DIAGNOSIS_FIELDS
+from mlrl.scoring.profile import DIAGNOSIS_FIELDS, FEWEST_PATIENTS, NEARLY_ALWAYS
 from mlrl.scoring.saved import SavedModel
+from mlrl.scoring.shifts import shifts
 from mlrl.sources.records import Records
 
-MOST_UNKNOWN, MOST_FOREIGN, NEARLY_ALWAYS = 0.5, 0.2, 0.99
-FEWEST_PATIENTS = 10  # fewer may just have rare diseases, and are judged one by one
+MOST_UNKNOWN, MOST_FOREIGN = 0.5, 0.2
 
 
 @dataclass(frozen=True)
@@ -40,10 +39,11 @@ class Inputs:
         records = as_read_by(card.task, records)
         tokens = VisitTokens.of(records, model.vocabulary.bins)
         unknown = model.vocabulary.encode(tokens) == UNKNOWN
-        _check_code_systems(model, records, tokens, unknown)
-        profile.check_fields(card.profile, records, tokens, accepted)
+        _check_code_systems(model, records, tokens)
+        _check_values_known(model, records, tokens, unknown, accepted)
+        records.facts.notes += profile.check_fields(card.profile, records, tokens, accepted)
         profile.check_scales(card.profile, records, accepted)
-        records.facts.notes += profile.shifts(card.profile, records, tokens)
+        records.facts.notes += shifts(card.profile, records, tokens)
         timelines = Timelines.encode(records, tokens, model.vocabulary, card.max_visits)
         return cls(model, records, tokens, timelines, unknown, accepted)
 
@@ -62,6 +62,11 @@ class Inputs:
             wild = np.bincount(visits, minlength=len(self.records.visits))
             reason = f"{field} is far outside its training range, as in another unit (see accept_fields)"
             found.append(Obstacle(f"samples in which {reason}", reason, self._summed_over_history(wild) > 0))
+        kinds = profile.kinds_of(self.tokens)
+        for field in sorted(set(self.model.card.profile.choice_fields) - set(self.accepted)):
+            unseen = self._summed_over_visit(self.unknown & (kinds == field)[self.tokens.ids]) > 0
+            reason = f"{field} has a value that the model never saw (see accept_fields)"
+            found.append(Obstacle(f"samples in which {reason}", reason, unseen))
         return found
 
     def histories(self, last: Array) -> Histories:
@@ -98,30 +103,35 @@ class Inputs:
         return so_far[after] - so_far[after - self.timelines.reach]
 
 
-def _by_field(tokens: VisitTokens, ids: Array) -> Counter[str]:
-    fields: Counter[str] = Counter()
-    for field, count in zip(tokens.fields, np.bincount(ids, minlength=len(tokens.names)).tolist(), strict=True):
-        fields[field] += count
-    return +fields
-
-
-def _check_code_systems(model: SavedModel, records: Records, tokens: VisitTokens, unknown: Array) -> None:
-    present, unread = _by_field(tokens, tokens.ids), _by_field(tokens, tokens.ids[unknown])
+def _check_code_systems(model: SavedModel, records: Records, tokens: VisitTokens) -> None:
+    counts, fields = np.bincount(tokens.ids, minlength=len(tokens.names)), np.array(tokens.fields, str)
+    present = {field: counts[fields == field].sum() for field in DIAGNOSIS_FIELDS}
     if present["icd10"] and model.card.icd10_mapped and not records.facts.icd10_mapped:
         raise MlrlError("The model was trained with ICD-10 mapped to ICD-9. Give the same map with data.icd_map=FILE.")
-    if len(records.patients) < FEWEST_PATIENTS:
-        return
-    diagnoses = sum(present[field] for field in DIAGNOSIS_FIELDS)
     foreign = [field for field in DIAGNOSIS_FIELDS if present[field] and field not in model.vocabulary.fields]
-    if sum(present[field] for field in foreign) > MOST_FOREIGN * diagnoses:
+    share = sum(present[field] for field in foreign) / max(sum(present.values()), 1)
+    if share > MOST_FOREIGN and len(records.patients) >= FEWEST_PATIENTS:
         known = " and ".join(field for field in DIAGNOSIS_FIELDS if field in model.vocabulary.fields) or "no"
         raise MlrlError(
-            f"{sum(present[field] for field in foreign) / diagnoses:.0%} of these diagnoses are {' or '.join(foreign)} "
-            f"codes, and the model knows {known} codes. For an ICD-9 model, map ICD-10 with data.icd_map=FILE."
+            f"{share:.0%} of these diagnoses are {' or '.join(foreign)} codes, and the model knows {known} codes. "
+            "For an ICD-9 model, map ICD-10 with data.icd_map=FILE."
         )
-    unread_diagnoses = sum(unread[field] for field in DIAGNOSIS_FIELDS)
-    if unread_diagnoses > MOST_UNKNOWN * diagnoses or unread.total() > MOST_UNKNOWN * present.total():
-        example = tokens.names[tokens.ids[unknown][0]].as_py()
-        raise MlrlError(
-            f"The model does not know most of these codes, such as {example!r}. Is it coded like the training data?"
-        )
+
+
+def _check_values_known(
+    model: SavedModel, records: Records, tokens: VisitTokens, unknown: Array, accepted: Collection[str]
+) -> None:
+    """Refuses a field that is mostly spelled in another way than in training. A few patients may just be unusual."""
+    fields, field_of_name = np.unique(profile.kinds_of(tokens), return_inverse=True)
+    field = field_of_name[tokens.ids]
+    unread, present = (np.bincount(rows, minlength=len(fields)) for rows in (field[unknown], field))
+    checked = np.isin(fields, list(set(model.card.profile.field_shares) - set(accepted)))
+    for number in np.flatnonzero(checked & (unread > MOST_UNKNOWN * present)):
+        rows = np.flatnonzero(unknown & (field == number))
+        visits = np.searchsorted(tokens.offsets, rows, "right") - 1
+        if profile.patient_count(records, visits) >= FEWEST_PATIENTS:
+            example = tokens.names[np.bincount(tokens.ids[rows]).argmax()].as_py()
+            raise MlrlError(
+                f"The model does not know most of these codes, such as {example!r}. Code {fields[number]} as the "
+                f"training data did. {profile.ACCEPT.format(fields[number])}"
+            )

@@ -46,6 +46,7 @@ def settings_for(card: ModelCard, stated: Mapping[str, Any]) -> SourceSettings:
     if saved.get("name", name) == name:
         remembered = {key: saved[key] for key in REMEMBERED if key in saved and key in source_defaults(name)}
     if name == "table":
+        _check_columns_are_read(stated.get("columns") or {}, saved, card)
         remembered["saved_columns"] = _saved_columns(saved, card)
         if any(token.startswith("code:") for token in card.tokens):
             remembered["icd_version"] = "other"
@@ -58,6 +59,12 @@ def _saved_columns(saved: Mapping[str, Any], card: ModelCard) -> dict[str, Any]:
     columns = {key.removeprefix("columns."): value for key, value in saved.items() if key.startswith("columns.")}
     unread = set(FEATURE_LISTS) - set(card.features)
     return {role: heading for role, heading in columns.items() if heading and heading != role and role not in unread}
+
+
+def _check_columns_are_read(columns: Mapping[str, Any], saved: Mapping[str, Any], card: ModelCard) -> None:
+    for role in sorted(set(FEATURE_LISTS) - set(card.features)):
+        if columns.get(role) and columns[role] != saved.get(f"columns.{role}"):
+            raise MlrlError(f"The model reads no {role}, so data.columns.{role} has no use. Leave it out.")
 
 
 def _check_unchanged(stated: Mapping[str, Any], trained: Mapping[str, Any]) -> None:

@@ -5,11 +5,17 @@ import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
+from mlrl.cohort.vocabulary import QUANTILES
 from mlrl.config import data_settings
+from mlrl.scoring.card import Scale
+from mlrl.scoring.profile import COMMON, FEATURE_OF_FIELD, FROM_DATES, USUAL
+from mlrl.scoring.scales import scale_of
+from mlrl.sources.records import DESTINATION
 
 FORMAT_1_INPATIENT_CONCEPTS = [9201, 262, 8717, 32037]
 FIRST_CODES_NAME = r"includes \w+: "  # format 1 named a category after its first code, which misled
-FULL_BINS = 11  # edges at the nine deciles and the 95th and 99th percentiles
 
 
 def from_format_1(card: Mapping[str, Any], result: Mapping[str, Any] | None) -> dict[str, Any]:
@@ -23,13 +29,15 @@ def from_format_1(card: Mapping[str, Any], result: Mapping[str, Any] | None) -> 
         layout |= data_settings(result["settings"], result["fold"])
     versions = {token[3:].partition(":")[0] for token in card["tokens"] if re.match(r"icd\d+:", token)}
     one_version = int(versions.pop()) if len(versions) == 1 and not card["icd10_mapped"] else None
-    usual_fields = card.pop("usual_fields") + ["diagnoses"] * ("diagnoses" in card["features"])
+    # Which fields there were is known, but only roughly how often: the usual ones, and a destination at most stays.
+    fields = sorted({token.partition(":")[0] for token in card["tokens"][1:]})
+    shares = {FEATURE_OF_FIELD.get(field, field): 0.5 if field == DESTINATION else COMMON for field in fields}
+    shares |= dict.fromkeys(card.pop("usual_fields"), USUAL)
+    scales = {field: _scale(edges) for field, edges in card["bins"].items() if field not in FROM_DATES}
     profile = {
         "coded_share": float("diagnoses" in card["features"]),
-        "outpatient_share": 0.0,
-        "field_shares": dict.fromkeys(usual_fields, 0.95),
-        "token_shares": {},
-        "numbers": {field: _spread(edges) for field, edges in card["bins"].items() if len(edges) > FULL_BINS // 2},
+        "field_shares": shares,
+        "scales": {field: scale for field, scale in scales.items() if scale},
     }
     return card | {
         "tokens": _respelled(card["tokens"]),
@@ -41,11 +49,13 @@ def from_format_1(card: Mapping[str, Any], result: Mapping[str, Any] | None) -> 
     }
 
 
-def _spread(edges: list[float]) -> dict[str, Any]:
-    """Approximate, as equal edges were merged. The lowest is the first decile, so the low end is stretched."""
-    quartiles = [edges[int(share * len(edges))] for share in (0.2, 0.4, 0.6)]
-    low = edges[0] ** 2 / quartiles[1] if edges[0] > 0 else edges[0]
-    return {"low": low, "quartiles": quartiles, "high": edges[-1]}
+def _scale(edges: list[float]) -> Scale | None:
+    """Only a full set of edges says which percentile each is. The tails beyond them are taken to be long."""
+    if len(edges) != len(QUANTILES) or edges[0] <= 0:
+        return None
+    quartiles = np.interp([0.25, 0.5, 0.75], QUANTILES, edges).tolist()
+    low, highest = edges[0] ** 2 / quartiles[1], edges[-1] * (edges[-1] / quartiles[1]) ** 0.5
+    return scale_of(low, low, quartiles, edges[-1], highest, smallest=-1.0)
 
 
 def _respelled(tokens: list[str]) -> list[str]:

@@ -1,18 +1,16 @@
-"""Recording what the training visits looked like, and holding new visits against it.
-
-Data that lacks a field, or has one on another scale, is refused. Data that is only sicker is described.
-"""
+"""Recording what the training visits looked like, and refusing new data with a field missing or rescaled."""
 
 from collections.abc import Collection
 
 import numpy as np
 
 from mlrl.arrays import Array
-from mlrl.cohort.cohort import SMALLEST_GROUP, Cohort
+from mlrl.cohort.cohort import Cohort
 from mlrl.cohort.splits import TRAIN
 from mlrl.cohort.vocabulary import VisitTokens, numeric_fields
 from mlrl.errors import MlrlError
-from mlrl.scoring.card import Profile, Spread
+from mlrl.scoring.card import Profile, Scale
+from mlrl.scoring.scales import fit_scale, is_rescaled, is_wild
 from mlrl.sources.records import Records
 
 DIAGNOSIS_FIELDS = ("icd9", "icd10", "condition", "code")
@@ -23,145 +21,119 @@ FEATURE_OF_FIELD = dict.fromkeys(DIAGNOSIS_FIELDS, "diagnoses") | {
 }
 FROM_DATES = ("age", "length_of_stay", "days_since_last_visit")  # whose units are ours
 MAY_BE_ABSENT = ("days_since_last_visit", "setting")  # as with first visits, or with inpatient stays alone
-FEWEST_PATIENTS = 20  # for a judgement on the data as a whole
-COMMON_SHARE, PROFILED_TOKENS, SHIFTS_NAMED = 0.05, 300, 5
-ACCEPT = "If the data is right, add accept_fields=[{}]."
+FEWEST_PATIENTS = 10  # for a judgement on the data as a whole
+COMMON, USUAL, NEARLY_ALWAYS = 0.05, 0.95, 0.99
+PROFILED_TOKENS, RAREST_CHOICE = 300, 10
+ACCEPT = "If the data is right as it is, add accept_fields=[{}]."
 
 
 def fit_profile(cohort: Cohort) -> Profile:
-    tokens, training, codes = cohort.tokens, cohort.training_visits, cohort.records.codes
-    by_field = visits_by_field(tokens)
+    records, tokens, training = cohort.records, cohort.tokens, cohort.training_visits
+    by_field, counts = visits_by_field(tokens), tokens.counts(training)
     coded = by_field.get("diagnoses", np.zeros_like(training))[cohort.samples.last[cohort.rows(TRAIN)]]
-    shares = tokens.counts(training) / training.sum()
-    commonest = np.argsort(-shares, kind="stable")[: min(PROFILED_TOKENS, np.count_nonzero(shares))]
-    return Profile(
-        coded_share=coded.mean(),
-        outpatient_share=(~cohort.records.visits.inpatient[training]).mean(),
-        field_shares={field: held[training].mean() for field, held in by_field.items() if held[training].any()},
-        token_shares=dict(zip(tokens.names.take(commonest).to_pylist(), shares[commonest].round(4), strict=True)),
-        numbers={
-            field: _spread(codes.number[rows]) for field, rows in numeric_fields(cohort.records, training).items()
-        },
+    shares = field_shares(by_field, comparable_visits(records, training))
+    numbers = {field: records.codes.number[rows] for field, rows in numeric_fields(records, training).items()}
+    scales = {field: fit_scale(values) for field, values in numbers.items() if field not in FROM_DATES}
+    commonest = np.argsort(-counts, kind="stable")[: min(PROFILED_TOKENS, np.count_nonzero(counts))]
+    is_rare = (counts < RAREST_CHOICE) | ~np.isin(tokens.names.to_pylist(), cohort.vocabulary.tokens)
+    with_rare_values = {tokens.fields[row] for row in np.flatnonzero((counts > 0) & is_rare)}
+    not_choices = {*with_rare_values, *numbers, *FEATURE_OF_FIELD.values(), "sex"}
+    return Profile.model_validate(
+        {
+            "coded_share": coded.mean(),
+            "outpatient_share": (~records.visits.inpatient[training]).mean(),
+            "diagnoses_per_visit": counts[np.isin(tokens.fields, DIAGNOSIS_FIELDS)].sum() / training.sum(),
+            "field_shares": {field: share for field, share in shares.items() if share},
+            "token_shares": {tokens.names[row].as_py(): round(counts[row] / training.sum(), 4) for row in commonest},
+            "choice_fields": [field for field in shares if shares[field] >= NEARLY_ALWAYS and field not in not_choices],
+            "quartiles": {field: np.quantile(values, [0.25, 0.5, 0.75]).tolist() for field, values in numbers.items()},
+            "scales": {field: scale for field, scale in scales.items() if scale},
+        }
     )
 
 
+def kinds_of(tokens: VisitTokens) -> Array:
+    """The field of each of `tokens.names`, where all systems of one kind of code count as one field."""
+    return np.array([FEATURE_OF_FIELD.get(field, field) for field in tokens.fields], str)
+
+
 def visits_by_field(tokens: VisitTokens) -> dict[str, Array]:
-    """For each field, a mask of the visits that have it. All systems of one kind of code count as one field."""
-    fields = [FEATURE_OF_FIELD.get(field, field) for field in tokens.fields]
-    names, position = np.unique(np.array(fields, str), return_inverse=True)
+    """For each field, a mask of the visits that have it."""
+    names, position = np.unique(kinds_of(tokens), return_inverse=True)
     held = np.zeros((len(names), len(tokens.sizes)), bool)
     held[position[tokens.ids], np.repeat(np.arange(len(tokens.sizes)), tokens.sizes)] = True
     return dict(zip(names.tolist(), held, strict=True))
 
 
-def check_fields(profile: Profile, records: Records, tokens: VisitTokens, accepted: Collection[str]) -> None:
-    """Refuses data that has no column for a common field, or in which one is blank too often for chance."""
-    if unknown := set(accepted) - {*profile.field_shares, *profile.numbers}:
+def comparable_visits(records: Records, among: Array) -> Array:
+    """The survived stays in the mask `among`, so that shares do not move with the mix of visits. Failing any, all."""
+    ended = among & ~records.open_stays
+    stays = ended & records.visits.inpatient & ~records.visits.died
+    return stays if stays.any() else ended
+
+
+def field_shares(by_field: dict[str, Array], visits: Array) -> dict[str, float]:
+    return {field: float(held[visits].sum() / max(visits.sum(), 1)) for field, held in by_field.items()}
+
+
+def check_fields(profile: Profile, records: Records, tokens: VisitTokens, accepted: Collection[str]) -> list[str]:
+    """Refuses data that has no column for a common field, or leaves one blank far more often than training did.
+
+    Gives a note on each field that the model has hardly ever seen blank, and that a few visits here lack.
+    """
+    if unknown := set(accepted) - {*profile.field_shares, *profile.scales}:
         raise MlrlError(f"accept_fields names {min(unknown)}; the model has {', '.join(sorted(profile.field_shares))}.")
-    present = {field for field, held in visits_by_field(tokens).items() if held.any()}
-    patients = _patient_count(records, ~records.open_stays)
-    missing = []
-    for field, share in profile.field_shares.items():
-        no_column = field not in (*records.facts.fields, *FEATURE_OF_FIELD.values()) and share >= COMMON_SHARE
-        always_blank = patients >= FEWEST_PATIENTS and (1 - share) ** patients < 1e-6
-        if (no_column or always_blank) and field not in (*present, *accepted, *MAY_BE_ABSENT):
+    visits = comparable_visits(records, np.ones(len(records.visits), bool))
+    shares, patients = field_shares(visits_by_field(tokens), visits), patient_count(records, visits)
+    has_place = {*records.facts.fields, *FEATURE_OF_FIELD.values()}
+    stays = records.visits.inpatient[visits].any()
+    missing, notes = [], []
+    for field, trained in profile.field_shares.items():
+        if field in (*accepted, *MAY_BE_ABSENT):
+            continue
+        share = shares.get(field, 0.0)
+        no_column = not share and field not in has_place and trained >= COMMON
+        mostly_blank = trained >= USUAL and share < 0.5
+        always_blank = trained > COMMON and not share and (1 - trained) ** patients < 1e-6
+        if no_column or ((mostly_blank or always_blank) and stays and patients >= FEWEST_PATIENTS):
             missing.append(field)
+        elif trained >= NEARLY_ALWAYS and share < NEARLY_ALWAYS and stays and field != "diagnoses":
+            notes.append(f"Some stays lack {field}, which the model has hardly seen blank. Their risks are less sure.")
     if missing:
         raise MlrlError(
-            f"The model was trained with {', '.join(missing)}, which this data lacks. Add, fill or name those columns. "
-            + ACCEPT.format(",".join(missing))
+            f"The model was trained with {', '.join(missing)}, which this data lacks, wholly or mostly. Add or fill "
+            f"those columns, under the headings that they had. {ACCEPT.format(','.join(missing))}"
         )
+    return notes
 
 
 def check_scales(profile: Profile, records: Records, accepted: Collection[str]) -> None:
-    """Refuses a field whose values as a whole are a multiple of the training values, as under another unit."""
-    for field, (spread, rows) in _measured_fields(profile, records, accepted).items():
-        values, median = records.codes.number[rows], spread.quartiles[1]
-        if _patient_count(records, records.codes.visit[rows]) < FEWEST_PATIENTS // 2 or median <= 0:
-            continue
-        quartiles = np.quantile(values, [0.25, 0.5, 0.75])
-        out_of_range = (quartiles[0] > spread.high and quartiles[1] >= 2 * median) or (
-            quartiles[2] < spread.low and quartiles[1] <= median / 2
-        )
-        # A skewed field's range is too wide to leave, but illness does not move all of its quartiles so far.
-        trained = np.array(spread.quartiles)
-        multiplied = min(trained[0], quartiles[0]) > 0 and (
-            all(quartiles >= 7 * trained) or all(quartiles <= trained / 7)
-        )
-        if out_of_range or multiplied:
+    for field, (scale, rows) in _measured_fields(profile, records, accepted).items():
+        codes = records.codes.take(rows[records.codes.number[rows] != 0])
+        if patient_count(records, codes.visit) >= FEWEST_PATIENTS and is_rescaled(field, codes.number, scale):
             raise MlrlError(
-                f"{field} seems to be on another scale: its median is {quartiles[1]:g} here, and was {median:g} in "
-                f"training. Convert it to the training data's unit. {ACCEPT.format(field)}"
+                f"{field} seems to be on another scale: it is typically {np.median(np.abs(codes.number)):g} here, and "
+                f"was {scale.quartiles[1]:g} in training. Convert it to the training data's unit. "
+                + ACCEPT.format(field)
             )
 
 
 def wild_values(profile: Profile, records: Records, accepted: Collection[str]) -> dict[str, Array]:
-    """For each field, the visits with a value that no illness explains. It is judged alone, whoever else is scored."""
-    wild = {}
-    for field, (spread, rows) in _measured_fields(profile, records, accepted).items():
-        if spread.low > 0:
-            margin = max(4, (spread.high / spread.low) ** 2)
-            values = records.codes.number[rows]
-            beyond = (values > spread.high * margin) | ((values > 0) & (values < spread.low / margin))
-            wild[field] = records.codes.visit[rows[beyond]]
+    """For each field that has any, the visits with a value that no illness explains."""
+    wild = {
+        field: records.codes.visit[rows[is_wild(records.codes.number[rows], scale)]]
+        for field, (scale, rows) in _measured_fields(profile, records, accepted).items()
+    }
     return {field: visits for field, visits in wild.items() if len(visits)}
 
 
-def shifts(profile: Profile, records: Records, tokens: VisitTokens) -> list[str]:
-    """Sentences on what is clearly more or less usual here than in training."""
-    ended, found = ~records.open_stays, []
-    if profile.outpatient_share >= COMMON_SHARE and "setting" not in records.facts.fields:
-        found.append("The training data marked outpatient visits. This does not, so every visit is read as a stay.")
-    moved = []
-    for field, rows in numeric_fields(records, ended).items():
-        if field in profile.numbers and _patient_count(records, records.codes.visit[rows]) >= FEWEST_PATIENTS:
-            lower, trained, upper = profile.numbers[field].quartiles
-            median = np.median(records.codes.number[rows])
-            error = 2 / np.sqrt(_patient_count(records, records.codes.visit[rows]))  # twice a median's, in these units
-            if abs(median - trained) > (0.25 + error) * (upper - lower):
-                moved.append(f"{field} {median:g} (from {trained:g})")
-    if moved:
-        found.append(f"These medians have shifted since training: {', '.join(moved)}.")
-    return found + _token_shifts(profile, records, tokens)
-
-
-def _token_shifts(profile: Profile, records: Records, tokens: VisitTokens) -> list[str]:
-    ended = ~records.open_stays
-    patients = _patient_count(records, ended)
-    if patients < FEWEST_PATIENTS:
-        return []
-    shares = dict(zip(tokens.names.to_pylist(), tokens.counts(ended) / ended.sum(), strict=True))
-    sizes = {}
-    for token, trained in profile.token_shares.items():
-        share = shares.get(token, 0.0)
-        size = 2 * (np.arcsin(np.sqrt(share)) - np.arcsin(np.sqrt(trained)))  # Cohen's h
-        describes_enough = max(share, trained) * patients >= SMALLEST_GROUP
-        if (
-            abs(size) > max(0.2, 4 / np.sqrt(patients))
-            and describes_enough
-            and token.partition(":")[0] not in profile.numbers
-        ):
-            sizes[token] = size
-    largest = sorted(sizes, key=lambda token: -abs(sizes[token]))
-    by_direction = {
-        "Commoner": [token for token in largest if sizes[token] > 0][:SHIFTS_NAMED],
-        "Rarer": [token for token in largest if sizes[token] < 0][:SHIFTS_NAMED],
-    }
-    return [f"{word} here than in training: {', '.join(named)}." for word, named in by_direction.items() if named]
-
-
-def _measured_fields(profile: Profile, records: Records, accepted: Collection[str]) -> dict[str, tuple[Spread, Array]]:
-    """The fields whose unit is the user's, each with its training spread and its rows among the codes."""
-    present = numeric_fields(records, np.ones(len(records.visits), bool))
-    checked = set(profile.numbers) - {*FROM_DATES, *accepted}
-    return {field: (profile.numbers[field], rows) for field, rows in present.items() if field in checked}
-
-
-def _spread(values: Array) -> Spread:
-    low, *quartiles, high = (float(f"{value:.6g}") for value in np.quantile(values, [0.01, 0.25, 0.5, 0.75, 0.99]))
-    return Spread.model_validate({"low": low, "quartiles": quartiles, "high": high})
-
-
-def _patient_count(records: Records, visits: Array) -> int:
+def patient_count(records: Records, visits: Array) -> int:
     """`visits` is a mask or rows."""
     return int(np.count_nonzero(np.bincount(records.visits.patient[visits])))
+
+
+def _measured_fields(profile: Profile, records: Records, accepted: Collection[str]) -> dict[str, tuple[Scale, Array]]:
+    """The fields whose unit is the user's, each with its training scale and its rows among the codes."""
+    checked = set(profile.scales) - set(accepted)
+    present = numeric_fields(records, np.ones(len(records.visits), bool)) if checked else {}
+    return {field: (profile.scales[field], rows) for field, rows in present.items() if field in checked}

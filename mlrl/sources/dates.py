@@ -22,6 +22,7 @@ PLACEHOLDERS = np.array(
     ],
     "M8[D]",
 )  # fmt: skip
+EPOCHS = np.array(["1960-01-01", "1970-01-01"], "M8[s]")  # day zero in SAS and in Unix, but also real days
 PLAIN = ["%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%Y %b %d", "%a %d %b %Y", "%A %B %d %Y"]
 DAY_FIRST, MONTH_FIRST = ["%d %m %Y"], ["%m %d %Y"]
 CLOCKS = ["", " %H:%M:%S", " %H:%M", " %I:%M:%S %p", " %I:%M %p"]
@@ -81,6 +82,10 @@ def parse_as_written(columns: Sequence[Column], settings: SourceSettings, facts:
     if day_first is None:
         fits_day_first, fits_month_first = (not np.isnat(times[numeric]).any() for times in (by_day, by_month))
         day_first = settings.conventions.day_first if fits_day_first and fits_month_first else fits_day_first
+        if day_first is not None and fits_day_first and fits_month_first and (numeric & (by_day != by_month)).any():
+            facts.notes.append(
+                f"Dates are read {'day' if day_first else 'month'} first, as in training; see data.day_first."
+            )
     if day_first is None:
         check(
             numeric & (by_day != by_month), "could have the day or the month first. Set data.day_first=true or false."

@@ -7,13 +7,15 @@ import numpy as np
 from mlrl.arrays import Array
 from mlrl.sources.column import Column
 
-DEATH_WORDS = r"(^|[^a-z])(died|dead|death|deceased|expired?|morgue|mortuary|funeral)([^a-z]|$)"
+DEATH_WORDS = r"(^|[^a-z])(died|dead|death|deceased|exp|expired?|exitus|morgue|mortuary|funeral)([^a-z]|$)"
 DENIED = r"(^|[^a-z])(not|no|non)[^a-z]+(died|dead|death|deceased|expired?)([^a-z]|$)"
 LIVING_WORDS = (
     r"(^|[^a-z])(alive|living|survived|home|routine|self|hospice|nursing|snf|icf|ltach?|rehab\w*|psych\w*|facility"
     r"|transfer\w*|(acute|care|other|another|term) hospital|against|ama|jail|prison)([^a-z]|$)"
 )
-ONGOING_WORDS = r"(^|[^a-z])(still (an? )?(in)?patient|still in|not (yet )?discharged)([^a-z]|$)"
+ONGOING_WORDS = (
+    r"(^|[^a-z])(still (an? )?(in)?patient|still (in|admitted|hospitali[sz]ed)|not (yet )?discharged)([^a-z]|$)"
+)
 # The discharge statuses of US claims. Other systems give these numbers other meanings.
 UB04_DIED, UB04_ONGOING, UB04_ANY = r"^(20|4[012])(\.0+)?$", r"^30(\.0+)?$", r"^(0?[1-9]|[1-8]\d|9[0-5])(\.0+)?$"
 

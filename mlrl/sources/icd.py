@@ -160,8 +160,11 @@ def _is_icd10(
     if usual or not doubtful.any():
         return is10 | (doubtful & (usual == 10))
     beside9, beside10 = (np.isin(visit, visit[certain & (visit != BLANK)]) for certain in (is9, is10))
+    left_open = doubtful & (beside9 == beside10)
+    if settings.conventions.icd_version:
+        return is10 | np.where(left_open, settings.conventions.icd_version == 10, doubtful & beside10)
     code.check(
-        doubtful & (beside9 == beside10),
+        left_open,
         "fits both ICD-9 and ICD-10, and the codes beside it do not tell which. Give its icd_version in a column, or "
         "set data.icd_version=9 or 10.",
     )

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from mlrl.arrays import Array, earliest_by, latest_by
 from mlrl.sources.column import BLANK, Column
-from mlrl.sources.times import day_of, end_of_day, is_date_only, known_at
+from mlrl.sources.times import SECOND, day_of, end_of_day, is_date_only, known_at
 
 
 @dataclass(frozen=True)
@@ -118,7 +118,9 @@ def _join_stays(visit: Array, events: Events, chosen: Array) -> None:
     admitted, discharged = _bounds(visit, events)
     # A stay with no end holds only its first day, or a missing discharge would swallow all that follows.
     end = np.where(np.isnat(discharged), end_of_day(admitted), known_at(discharged))[stay]
-    inside = np.where(is_date_only(time), day_of(time) <= day_of(end), time <= end)
+    # Converters stamp what is billed for a day with its last minute.
+    stands_for_day = is_date_only(time) | (end_of_day(time) - time < 60 * SECOND)
+    inside = np.where(stands_for_day, day_of(time) <= day_of(end), time <= end)
     visit[rows[inside]] = stay[inside]
 
 

@@ -12,7 +12,7 @@ from mlrl.errors import MlrlError
 from mlrl.sources import icd
 from mlrl.sources.assemble import assemble
 from mlrl.sources.column import BLANK, Column
-from mlrl.sources.dates import parse_dates, without_placeholders
+from mlrl.sources.dates import EPOCHS, parse_dates, without_placeholders
 from mlrl.sources.endings import Ending, ending_in_words
 from mlrl.sources.folders import find_table, need_table
 from mlrl.sources.mimic import recognise_mimic
@@ -125,7 +125,8 @@ class _Omop:
 
     def _time(self, table: Table, prefix: str) -> Array:
         day, moment = parse_dates([table[f"{prefix}_date"], table[f"{prefix}_datetime"]], self.settings, self.facts)
-        return np.where(np.isnat(moment), day, moment)
+        # The date is the required field. A time zone can move the datetime by a day, but no further.
+        return np.where(np.isnat(moment) | (abs(day_of(moment) - day_of(day)) > DAY), day, moment)
 
     def _patients(self) -> Patients:
         table, copies = self._scan(
@@ -148,6 +149,7 @@ class _Omop:
         patient = deaths["person_id"].ids().ids_in(ids)
         self.facts.exclude("deaths of a patient who is not in the patient table", patient == BLANK)
         patient, time = patient[patient != BLANK], self._time(deaths, "death")[patient != BLANK]
+        time = np.where(np.isin(time, EPOCHS), NO_TIME, time)
         death = earliest_by(patient, time, len(ids))
         self.facts.exclude("further, later dates of one patient's death", day_of(time) > day_of(death)[patient])
         return make_patients(ids, birth, sex, death, dead=np.bincount(patient, minlength=len(ids)) > 0)

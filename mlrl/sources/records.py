@@ -138,8 +138,8 @@ class Records:
 def make_patients(
     ids: pa.StringArray, birth: Array, sex: Column, death: Array, *, dead: Array | bool = False
 ) -> Patients:
-    """`dead` marks those whose death is recorded even where its date is not."""
-    return Patients(ids, birth, sex, death, ~np.isnat(death) | dead)
+    """`dead` marks those whom the source calls dead whatever their date says. `assemble` adds the others."""
+    return Patients(ids, birth, sex, death, np.full(len(ids), dead))
 
 
 def make_visits(

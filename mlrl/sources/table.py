@@ -18,7 +18,7 @@ from mlrl.sources.endings import Ending, ending_in_ub04, ending_in_words
 from mlrl.sources.records import DESTINATION, Codes, Facts, Records, make_patients, make_visits
 from mlrl.sources.scan import Table
 from mlrl.sources.table_columns import EVENT_FIELDS, OPTIONAL, REQUIRED, TableSettings, scan_columns
-from mlrl.sources.times import NO_TIME
+from mlrl.sources.times import NO_TIME, day_of
 from mlrl.sources.tokens import mixed_codes, text_codes
 
 Settings = TableSettings
@@ -43,7 +43,10 @@ def read(settings: TableSettings, frame: pd.DataFrame | None = None) -> Records:
     sex = plain_sex(column["sex"])
     patients = make_patients(patient.ids(), birth, replace(sex, rows=patient.agreed(sex, sex.rows, BLANK)), death)
     owner = patient.row[visit.first]
-    ending = _ending(column["died"], column[DESTINATION], visit, patients.dead[owner], settings.ub04)
+    dead_by_discharge = day_of(death[owner]) <= day_of(discharged)
+    ending = _ending(column["died"], column[DESTINATION], visit, dead_by_discharge, settings.ub04)
+    if settings.ub04 and not column[DESTINATION].filled.any():
+        facts.untrainable.append("data.ub04 is set, but the table has no discharged_to. Name it with data.columns.")
     visits = make_visits(
         visit.ids(),
         owner,
@@ -61,9 +64,8 @@ def read(settings: TableSettings, frame: pd.DataFrame | None = None) -> Records:
         return [text_codes(EVENT_FIELDS[feature], visit.row, table[name]) for name in settings.headings(feature)]
 
     def own_fields(feature: str) -> list[Codes]:
-        parts = [
-            codes for name in settings.headings(feature) for codes in mixed_codes(name, visit.row, table[name], facts)
-        ]
+        names = [name for name in settings.headings(feature) if name in table]
+        parts = [codes for name in names for codes in mixed_codes(name, visit.row, table[name], facts)]
         return [*parts, text_codes(DESTINATION, visit.row, column[DESTINATION])] if feature == "encounter" else parts
 
     readers: dict[str, Callable[[], list[Codes]]] = {
@@ -122,7 +124,7 @@ def _group_rows(patient_id: Column, visit_id: Column, visit_ids_per_patient: boo
 
 
 def _ending(died: Column, destination: Column, visit: _Groups, dead: Array, ub04: bool | None) -> Ending:
-    """How each visit ended. `dead` marks the visits whose patient has a date of death."""
+    """How each visit ended. `dead` marks the visits whose patient had died by their last day."""
     flag = visit.flag(died)
     if not len(destination.values):
         return Ending(flag == 1, flag == 0, np.zeros(len(visit), bool))
@@ -132,8 +134,8 @@ def _ending(died: Column, destination: Column, visit: _Groups, dead: Array, ub04
     elif ub04 is None:
         undecided = (flag == BLANK) & ~dead
         destination.check(
-            as_ub04.died & undecided[visit.row],
-            "means died if these are UB-04 statuses, and nothing else tells how the stay ended. "
+            (as_ub04.died | as_ub04.ongoing) & undecided[visit.row],
+            "means died, or still a patient, if these are UB-04 statuses, and nothing else tells how the stay ended. "
             "Set data.ub04=true or false.",
         )
     return ending.by_visit(visit.row, len(visit)).with_flag(flag == 1, flag == 0)

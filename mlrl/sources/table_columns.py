@@ -60,7 +60,9 @@ def scan_columns(settings: TableSettings, frame: pd.DataFrame | None) -> tuple[T
     named = [role for role in OPTIONAL if settings.heading(role) != role and not settings.is_saved(role)]
     required = [_spellings(settings, role) for role in REQUIRED + named]
     optional = [_spellings(settings, role) for role in OPTIONAL if role not in named]
-    required += [heading for role in FEATURE_LISTS for heading in settings.headings(role)]
+    for role in FEATURE_LISTS:  # a saved model checks its own fields, and may be told to do without one
+        is_optional = settings.is_saved(role) and role not in EVENT_FIELDS
+        (optional if is_optional else required).extend(settings.headings(role))
     if settings.is_saved("code"):
         optional += [*codes, "code"]
     else:

@@ -11,6 +11,7 @@ from mlrl.sources.records import Codes, Facts, TimedCodes
 
 UNREADABLE_CODE = "<unreadable>"  # stands for a cell that is no code, until its visit has counted it
 MANY_WHOLE_NUMBERS = 200
+DIVIDED_BY_ZERO = ("inf", "-inf", "Inf", "-Inf", "Infinity", "-Infinity")  # as pandas, R and databases write it
 
 
 def plain_codes(visit: Array, token: Column) -> Codes:
@@ -34,7 +35,7 @@ def mixed_codes(heading: str, visit: Array, values: Column, facts: Facts) -> lis
     """A column of the user's. Each cell is a number or text by itself, so one patient reads as in a whole file."""
     field, numbers = re.sub(r"\W+", "_", heading.strip().lower()), values.numbers()
     facts.fields.add(field)
-    text = np.isnan(numbers) & values.filled
+    text = np.isnan(numbers) & values.filled & ~values.among(DIVIDED_BY_ZERO)
     if not np.isnan(numbers).all():
         facts.note(f"cells among the numbers of {field} that are read as text", text)
     distinct = np.unique(numbers[~np.isnan(numbers)])
