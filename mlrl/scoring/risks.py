@@ -29,8 +29,10 @@ class Moments:
 
     @classmethod
     def of(cls, inputs: Inputs, at: At) -> Self:
-        """`latest_visit` gives one row for each patient. `every_visit` gives one for each moment that the task would
-        forecast at, those before a death too, and that same one row for a patient who has no such moment."""
+        """One row for each patient, or with `every_visit` one for each moment at which the task forecasts.
+
+        Those include the moments before a death. A patient who has none keeps their one row.
+        """
         records, forecast = inputs.records, inputs.task.is_forecast
         _check_end(records)
         rules = obstacles(records, inputs.task) if forecast else [Obstacle("", "still in hospital", records.open_stays)]

@@ -14,18 +14,7 @@ from mlrl.arrays import Array
 from mlrl.errors import MlrlError
 
 BLANK = -1
-SPREADSHEET_ERRORS = [
-    "#n/a",
-    "#div/0!",
-    "#value!",
-    "#ref!",
-    "#num!",
-    "#name?",
-    "#null!",
-    "#spill!",
-    "#calc!",
-    "#error!",
-]
+SPREADSHEET_ERRORS = ["#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!", "#spill!", "#calc!"]
 BLANK_SPELLINGS = pa.array(["", "na", "n/a", "nan", "nat", "<na>", "null", "\\n", "?", "-", ".", *SPREADSHEET_ERRORS])
 YES, NO = r"^(1([.,]0+)?|true|t|yes|y)$", r"^(0([.,]0+)?|false|f|no|n|none)$"
 

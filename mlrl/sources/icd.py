@@ -144,7 +144,7 @@ def _with_leading_zeros(code: Column, settings: SourceSettings, facts: Facts) ->
 def _is_icd10(
     visit: Array, code: Column, version: Column, fits: dict[int, Array], settings: SourceSettings, facts: Facts
 ) -> Array:
-    """By a code's stated version or its shape. A code that fits both follows its visit, or else data of one version."""
+    """By a code's stated version or its shape. One that fits both follows data of one version, else its own visit."""
     says9, says10 = (version.matches(rf"^(icd)?[-_ ]?0?{number}([.,]0|[-_ ]?cm)?$") for number in (9, 10))
     version.check(version.filled & ~says9 & ~says10, "is no ICD version. Use 9 or 10.")
     code.check(says9 & fits[10] & ~fits[9], "is marked as ICD-9 but is an ICD-10 code. Mend the version.")

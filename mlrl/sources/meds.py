@@ -75,8 +75,6 @@ class _Meds:
         )
 
     def records(self, metadata: Path) -> Records:
-        if not self.kind["diagnoses"].any():
-            raise MlrlError("The MEDS data has no diagnosis spelled like DIAGNOSIS//ICD//9//4280 or ICD9CM/428.0.")
         if self.code.matches("^MIMIC_IV_").any():
             recognise_mimic("MIMIC-IV", self.facts)
         if (metadata / "dataset.json").exists():
@@ -137,6 +135,8 @@ class _Meds:
         return bool(marks)
 
     def _diagnoses(self) -> list[Codes]:
+        if not self.kind["diagnoses"].any():
+            raise MlrlError("The MEDS data has no diagnosis spelled like DIAGNOSIS//ICD//9//4280 or ICD9CM/428.0.")
         version = self._value("diagnoses", 0)[self.kind["diagnoses"]]
         return self._coded(
             "diagnoses", partial(icd.diagnosis_codes, version=version, settings=self.settings, facts=self.facts)

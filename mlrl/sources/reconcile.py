@@ -175,8 +175,9 @@ def _is_fatal(patients: Patients, visits: Visits) -> Array:
     during = visits.inpatient & (day_of(visits.admitted) <= day) & (day <= last_day)
     by_discharge = ~is_date_only(death) & (death <= known_at(visits.discharged))
     died_after_leaving = visits.survived & (day == last_day) & ~by_discharge
+    on_last_day = np.flatnonzero(during & (day == last_day))
     _refuse_many(
-        during & died_after_leaving & ~visits.died & ~_goes_on_in_another_stay(visits),
+        (died_after_leaving & ~visits.died)[on_last_day] & ~_goes_on_in_another_stay(visits.take(on_last_day)),
         patients.dead,
         "deaths fall on the last day of a stay that is marked as survived",
         "Check whether the flag was filled with zeros, or the death date holds the day of last contact.",

@@ -25,10 +25,8 @@ def is_first_process(settings: Mapping[str, Any]) -> bool:
 
 def _is_launched(settings: Mapping[str, Any]) -> bool:
     """Whether torchrun or Slurm has started the several processes that the trainer settings ask for."""
-    several = settings.get("strategy", "auto") != "auto" or (settings.get("devices"), settings.get("num_nodes", 1)) != (
-        1,
-        1,
-    )
+    one_device = settings.get("devices") == 1 and settings.get("num_nodes", 1) == 1
+    several = not one_device or settings.get("strategy", "auto") != "auto"
     under_slurm = SLURMEnvironment.detect() and int(os.environ["SLURM_NTASKS"]) > 1
     return several and (TorchElasticEnvironment.detect() or under_slurm)
 
@@ -44,7 +42,7 @@ def fit(
 ) -> Progress:
     """Leaves the model at its best epoch, ready to score. `private` is for curves.csv."""
     checkpoints, last, progress = SafeCheckpoints(), last_checkpoint(folder), Progress()
-    resumed_stage = -1
+    resumed_stage, writes = -1, is_first_process(trainer_settings)
     if last.exists():
         saved = checkpoints.load_checkpoint(last)
         model.load_state_dict(saved["state_dict"])
@@ -69,11 +67,9 @@ def fit(
             if "MlrlError: " not in error.msg:
                 raise
             raise MlrlError(error.msg.rpartition("MlrlError: ")[2].strip()) from None
-        if trainer.world_size > 1 and is_first_process(
-            trainer_settings
-        ):  # spawned processes changed only their own copy
+        if trainer.world_size > 1 and writes:  # spawned processes changed only their own copy
             progress = Progress(**checkpoints.load_checkpoint(last)["progress"])
-    if progress.epochs and is_first_process(trainer_settings):
+    if progress.epochs and writes:
         model.load_state_dict(checkpoints.load_checkpoint(best_checkpoint(folder))["state_dict"])
         write_curves(folder, progress, private)
     model.eval()
