@@ -14,12 +14,12 @@ while read -r task settings; do
     done
 done <<'SETTINGS'
 next_visit_mortality model=mlrl,mlrl_plus
-next_visit_mortality model=lr model.last_visit=true
+next_visit_mortality model=lr
 next_visit_mortality model=lightgbm model.feature_fraction=0.1 model.lambda_l2=100
 next_visit_mortality model=retain optimizer.learning_rate=0.003 optimizer.weight_decay=0.3
 next_visit_mortality model=transformer model.code_dropout=0.05 model.dropout=0.3 model.layers=1 model.width=32 optimizer.learning_rate=0.0003 optimizer.weight_decay=0.3
 readmission model=mlrl,mlrl_plus
-readmission model=lr model.last_visit=true
+readmission model=lr
 readmission model=lightgbm model.min_data_in_leaf=20 model.num_leaves=31
 readmission model=retain model.code_dropout=0.4 model.dropout=0.1 optimizer.learning_rate=0.0003
 readmission model=transformer model.code_dropout=0.1 model.dropout=0.5 optimizer.weight_decay=1.0

@@ -45,7 +45,7 @@ def every_command(data: list[str], task: str, folder: Path) -> Iterator[tuple[st
 def reading(folder: Path) -> Table:
     codes = timed(*MLRL, "cohort", *table(folder, "usual", 500_000), f"out={folder}/cohort")
     timed(*WRITE, "labs", 50_000_000, folder)
-    labs = timed(*MLRL, "cohort", "data=mimic3", f"data.path={folder}", "data.features=labs")
+    labs = timed(*MLRL, "cohort", "data=mimic3", f"data.path={folder}", "data.features=labs", "task=readmission")
     return {"cohort": {"6 million codes": cell(codes), "50 million lab rows": cell(labs)}}
 
 

@@ -169,6 +169,7 @@ def test_swapping_two_numeric_columns_changes_the_fingerprint(tmp_path):
         for frame in (table, table.rename(columns={"a": "b", "b": "a"}))
     )
     assert first != swapped
+    assert first[:16] == swapped[:16]  # which is all that format 1 kept, and its runs are still checked against
 
 
 @pytest.mark.parametrize(

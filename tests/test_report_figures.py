@@ -15,6 +15,7 @@ from mlrl.report.comparison import compare
 from mlrl.report.runs import find_runs
 from mlrl.report.subgroups import pooled_subgroups
 from mlrl.scoring.migration import from_format_1
+from mlrl.stored import read_result, read_run
 
 
 @pytest.fixture(scope="module")
@@ -118,3 +119,16 @@ def test_marks_of_death_are_counted_by_visit(tmp_path):
         == table["visit_id"][last_of_dead].nunique()
         < last_of_dead.sum()
     )
+
+
+def test_a_format_1_run_on_diabetes_is_read_as_it_was_made(tmp_path):
+    result = json.loads((ROOT / "tests/fixtures/format1/result.json").read_text())
+    result |= {"data": "diabetes130", "settings": {"data.name": "diabetes130", "task.min_age": 18}}
+    groups = {"age: 45 to 64": {"auroc": [0.5, 0.9]}, "age: 80 and over": None}
+    result["subgroups"] = [{"group": name, "test": {"auroc": 0.7}, "test_ci": ci} for name, ci in groups.items()]
+    config = {"data": {"name": "diabetes130"}, "task": {"min_age": 18}, "model": {}, "trainer": {}}
+    (tmp_path / "result.json").write_text(json.dumps(result))
+    (tmp_path / "run.json").write_text(json.dumps({"identity": result, "config": config}))
+    shown = {group["group"]: group["test"] for group in read_result(tmp_path)["subgroups"]}
+    assert shown == {"age: 40 to 59": {"auroc": 0.7}, "age: 80 and over": None}
+    assert read_result(tmp_path)["settings"]["task.min_age"] == read_run(tmp_path)["config"]["task"]["min_age"] == 0

@@ -44,7 +44,7 @@ def settings_for(card: ModelCard, stated: Mapping[str, Any]) -> SourceSettings:
     _check_unchanged(stated, saved | fixed | {"max_visits": card.max_visits})
     name, remembered = stated["name"], {}
     if saved.get("name", name) == name:
-        remembered = {key: saved[key] for key in REMEMBERED if key in saved and key in source_defaults(name)}
+        remembered = {key: saved[key] for key in saved.keys() & source_defaults(name).keys() if key in REMEMBERED}
     if name == "table":
         _check_columns_are_read(stated.get("columns") or {}, saved, card)
         remembered["saved_columns"] = _saved_columns(saved, card)

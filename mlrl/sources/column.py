@@ -14,6 +14,7 @@ from mlrl.arrays import Array
 from mlrl.errors import MlrlError
 
 BLANK = -1
+NO_VALUES = pa.array([], pa.string())
 SPREADSHEET_ERRORS = ["#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!", "#spill!", "#calc!"]
 BLANK_SPELLINGS = pa.array(["", "na", "n/a", "nan", "nat", "<na>", "null", "\\n", "?", "-", ".", *SPREADSHEET_ERRORS])
 YES, NO = r"^(1([.,]0+)?|true|t|yes|y)$", r"^(0([.,]0+)?|false|f|no|n|none)$"
@@ -34,7 +35,9 @@ class Column:
 
     @classmethod
     def constant(cls, value: str | None, length: int, origin: str = "") -> Self:
-        return cls.of([value], np.zeros(length, np.int32), origin)
+        if value is None:
+            return cls(np.full(length, BLANK, np.int32), NO_VALUES, origin)
+        return cls(np.zeros(length, np.int32), pa.array([value]), origin)
 
     @classmethod
     def from_cells(cls, cells: pa.Array, rows: Array | None, origin: str) -> Self:
@@ -69,11 +72,16 @@ class Column:
         return Column.of([change(value) for value in self.values.to_pylist()], self.rows, self.origin)
 
     def matches(self, pattern: str) -> Array:
-        return self.spread(pc.match_substring_regex(self.values, pattern, ignore_case=True), False).astype(bool)
+        found = pc.match_substring_regex(self.values, pattern, ignore_case=True) if len(self.values) else []
+        return self._rows_with(np.asarray(found, bool))
 
     def among(self, choices: Sequence[object]) -> Array:
         found = pc.is_in(self.values, pa.array([str(choice) for choice in choices], pa.string()))
-        return self.spread(found, False).astype(bool)
+        return self._rows_with(np.asarray(found, bool))
+
+    def _rows_with(self, chosen_values: Array) -> Array:
+        # Most questions are checks that no value fails, and then the rows need not be read.
+        return self.spread(chosen_values, False) if chosen_values.any() else np.zeros(len(self), bool)
 
     def positions_in(self, ids: pa.StringArray) -> Array:
         """Where each row's value stands in `ids`, or BLANK."""

@@ -22,6 +22,7 @@ PLACEHOLDERS = np.array(
     ],
     "M8[D]",
 )  # fmt: skip
+PLACEHOLDER_CELLS = "cells with a placeholder for a date, such as 1900-01-01"
 EPOCHS = np.array(["1960-01-01", "1970-01-01"], "M8[s]")  # day zero in SAS and in Unix, but also real days
 PLAIN = ["%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%Y %b %d", "%a %d %b %Y", "%A %B %d %Y"]
 DAY_FIRST, MONTH_FIRST = ["%d %m %Y"], ["%m %d %Y"]
@@ -45,22 +46,28 @@ UNREADABLE = (
 )
 
 
-def parse_dates(columns: Sequence[Column], settings: SourceSettings, facts: Facts) -> list[Array]:
+def parse_dates(
+    columns: Sequence[Column], settings: SourceSettings, facts: Facts, keep_placeholders: bool = False
+) -> list[Array]:
     """The times in some columns of one file, which share one order of day and month. A placeholder is NaT."""
-    return [without_placeholders(times, facts) for times in parse_as_written(columns, settings, facts)]
+    parsed = []
+    for column, times in _parse_values(columns, settings, facts):
+        placeholder = is_placeholder(times) & (not keep_placeholders)
+        if placeholder.any():
+            facts.exclude(PLACEHOLDER_CELLS, column.spread(placeholder, False))
+        parsed.append(column.spread(np.where(placeholder, NO_TIME, times), NO_TIME))
+    return parsed
 
 
-def without_placeholders(times: Array, facts: Facts) -> Array:
+def is_placeholder(times: Array) -> Array:
     days = day_of(times)
-    placeholder = (days < EARLIEST) | (days >= LATEST) | np.isin(days.view(np.int64), PLACEHOLDERS.view(np.int64))
-    facts.exclude("cells with a placeholder for a date, such as 1900-01-01", placeholder)
-    return np.where(placeholder, NO_TIME, times)
+    return (days < EARLIEST) | (days >= LATEST) | np.isin(days.view(np.int64), PLACEHOLDERS.view(np.int64))
 
 
-def parse_as_written(columns: Sequence[Column], settings: SourceSettings, facts: Facts) -> list[Array]:
-    """As `parse_dates`, but a real day is kept even if it is a usual placeholder."""
+def _parse_values(columns: Sequence[Column], settings: SourceSettings, facts: Facts) -> list[tuple[Column, Array]]:
+    """Each column, with the time of each of its distinct values."""
     try:
-        return [column.spread(_iso(column.values), NO_TIME) for column in columns]
+        return [(column, _iso(column.values)) for column in columns]
     except pa.ArrowInvalid:
         pass
     joined = Column.concatenate(columns)
@@ -94,7 +101,8 @@ def parse_as_written(columns: Sequence[Column], settings: SourceSettings, facts:
         facts.observe(day_first=day_first)
     ordered = by_day if day_first else by_month
     check(numeric & np.isnat(ordered), "has day and month in another order than data.day_first or the other dates.")
-    return np.split(joined.spread(np.where(numeric, ordered, plain), NO_TIME), bounds)
+    times = np.where(numeric, ordered, plain)
+    return [(Column(rows, joined.values), times) for rows in np.split(joined.rows, bounds)]
 
 
 def _iso(values: pa.StringArray) -> Array:

@@ -12,7 +12,7 @@ from mlrl.errors import MlrlError
 from mlrl.sources import icd
 from mlrl.sources.assemble import assemble
 from mlrl.sources.column import Column
-from mlrl.sources.dates import parse_as_written, parse_dates
+from mlrl.sources.dates import parse_dates
 from mlrl.sources.endings import ending_in_words
 from mlrl.sources.folders import find_table, need_table
 from mlrl.sources.records import DESTINATION, Codes, Facts, Patients, Records, Visits, make_patients, make_visits
@@ -94,7 +94,7 @@ class _Mimic:
         table, copies = self._scan("patients", ["subject_id", "gender", "dod", *born]).without_repeats("subject_id")
         self.facts.exclude("repeated rows of a patient", copies)
         # MIMIC-III moves the births of its oldest patients to the 1800s, so none is a placeholder.
-        birth, _ = parse_as_written([table["dob"], table["dod"]], self.settings, self.facts)
+        birth, _ = parse_dates([table["dob"], table["dod"]], self.settings, self.facts, keep_placeholders=True)
         (death,) = self._dates(table, "dod")
         if "anchor_year" in table:
             birth = start_of_year(table["anchor_year"].numbers() - table["anchor_age"].numbers())

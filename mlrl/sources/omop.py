@@ -12,7 +12,7 @@ from mlrl.errors import MlrlError
 from mlrl.sources import icd
 from mlrl.sources.assemble import assemble
 from mlrl.sources.column import BLANK, Column
-from mlrl.sources.dates import EPOCHS, parse_dates, without_placeholders
+from mlrl.sources.dates import EPOCHS, PLACEHOLDER_CELLS, is_placeholder, parse_dates
 from mlrl.sources.endings import Ending, ending_in_words
 from mlrl.sources.folders import find_table, need_table
 from mlrl.sources.mimic import recognise_mimic
@@ -141,7 +141,8 @@ class _Omop:
         birth = day_of(
             start_of_year(table["year_of_birth"].numbers()).astype("M8[M]") + months.astype("m8[M]")
         ) + days.astype("m8[D]")
-        birth = without_placeholders(birth.astype("M8[s]"), self.facts)
+        self.facts.exclude(PLACEHOLDER_CELLS, is_placeholder(birth))
+        birth = np.where(is_placeholder(birth), NO_TIME, birth.astype("M8[s]"))
         sex = _concepts(table["gender_concept_id"]).map(SEXES.get)
         if not find_table(self.folder, "death"):
             return make_patients(ids, birth, sex, np.full(len(ids), NO_TIME))
