@@ -163,7 +163,7 @@ def test_a_run_without_its_model_is_not_finished(trained, tmp_path, mlrl):
 
 
 def test_swapping_two_numeric_columns_changes_the_fingerprint(tmp_path):
-    table = planted_table(30).assign(a=lambda frame: frame.index % 7, b=lambda frame: frame.index % 5)
+    table = planted_table(30).assign(a=lambda frame: frame.index % 7, b=lambda frame: (frame.index + 3) % 7)
     first, swapped = (
         table_cohort(tmp_path, frame, "data.columns.encounter=[a,b]").fingerprints()["inputs_fingerprint"]
         for frame in (table, table.rename(columns={"a": "b", "b": "a"}))

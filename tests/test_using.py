@@ -117,6 +117,16 @@ def test_embed_writes_a_vector_for_each_patient_and_visit(trained, planted_file,
         assert np.stack(vectors["vector"]).shape[1] == 16
 
 
+@pytest.mark.parametrize("name", ["mlrl", "retain", "transformer"])
+def test_a_visits_vector_knows_nothing_of_later_visits(trained, name, monkeypatch):
+    monkeypatch.setattr(histories, "CODES_PER_SCORING_BATCH", 20)  # so that some batches hold no latest visit
+    model, frame = api.load(trained(name).folder), planted_table(8, seed=1)
+    whole, first = (model.embed(rows) for rows in (frame, frame[frame["visit_id"].str.endswith("-0")]))
+    early = whole["visits"].set_index("visit_id")["vector"][first["visits"]["visit_id"]]
+    assert len(whole["visits"]) > len(whole["patients"]) == 8
+    assert np.stack(early) == pytest.approx(np.stack(first["visits"]["vector"]), abs=1e-5)
+
+
 def test_evaluate_leaves_out_the_patients_that_the_run_has_seen(trained, tmp_path, mlrl):
     run = trained()
     refreshed = saved(pd.concat([planted_table(), planted_table(100, seed=2, prefix="new-")]), tmp_path)

@@ -14,31 +14,34 @@ from mlrl.scoring.inputs import Inputs
 from mlrl.scoring.risks import last_of_each_patient
 from mlrl.scoring.saved import SavedModel
 from mlrl.sources.chapters import chapter_of
-from mlrl.sources.column import BLANK
 
 
 def history_vectors(inputs: Inputs) -> Iterator[dict[str, pa.Table]]:
-    """A batch at a time: `patients` at their latest visit and, where the model has them, the `visits` that it read."""
-    model, latest = inputs.model, last_of_each_patient(inputs.records, ~inputs.records.open_stays)
-    histories = inputs.histories(latest[latest != BLANK])
-    if not len(histories):
+    """A batch at a time: `patients` at their latest visit and, where the model has them, `visits`.
+
+    A visit's vector comes from the history that ends there, so that it knows nothing of later visits.
+    """
+    model, records = inputs.model, inputs.records
+    ended = np.flatnonzero(~records.open_stays)
+    if not len(ended):
         raise MlrlError("No stay in this data has a discharge, and codes are known only then.")
+    with torch.inference_mode():
+        example = model.module(next(inputs.histories(ended[:1]).batches()))
+    if example.patient is None:
+        raise MlrlError(f"model={model.card.model['name']} learns no patient, visit or code vectors. Try model=mlrl.")
+    is_latest = last_of_each_patient(records, ~records.open_stays)[records.visits.patient] == np.arange(
+        len(records.visits)
+    )
+    histories = inputs.histories(np.flatnonzero(is_latest) if example.visits is None else ended)
     for rows in histories.bounded_rows():
+        batch, last = histories[rows], histories.last[rows]
         with torch.inference_mode():
-            output = model.module(histories[rows])
-        if output.patient is None:
-            raise MlrlError(
-                f"model={model.card.model['name']} learns no patient, visit or code vectors. Try model=mlrl."
-            )
-        found = {
-            "patients": (histories.last[rows], output.patient),
-            "visits": (histories.take(rows).visits(), output.visits),
-        }
-        yield {
-            name: _with_vectors(identify(inputs.records, visits), vectors.numpy())
-            for name, (visits, vectors) in found.items()
-            if vectors is not None
-        }
+            output = model.module(batch)
+        latest = is_latest[last]
+        tables = {"patients": _with_vectors(identify(records, last[latest]), output.patient.numpy()[latest])}
+        if output.visits is not None:
+            tables["visits"] = _with_vectors(identify(records, last), output.visits[batch.last_step].numpy())
+        yield tables
 
 
 def code_vectors(model: SavedModel) -> pa.Table | None:
