@@ -67,4 +67,5 @@ def flatten_to_plane(vectors: Array) -> Array:
 
 def _with_vectors(ids: pd.DataFrame, vectors: Array) -> pa.Table:
     column = pa.FixedSizeListArray.from_arrays(np.ascontiguousarray(vectors, np.float32).ravel(), vectors.shape[1])
-    return pa.Table.from_pandas(ids, preserve_index=False).append_column("vector", column)
+    text = pa.schema(dict.fromkeys(ids.columns, pa.string()))  # which a batch with no rows cannot show
+    return pa.Table.from_pandas(ids, text, preserve_index=False).append_column("vector", column)
