@@ -40,6 +40,11 @@ def inverse_of(permutation: Array) -> Array:
     return inverse
 
 
+def mask_of(rows: Array, row_count: int) -> Array:
+    """True at each of `rows`, which may repeat but may not be negative."""
+    return np.bincount(rows, minlength=row_count) > 0
+
+
 def distinct_by_row(rows: Array, values: Array, row_count: int) -> tuple[Array, Array]:
     """Each row's distinct values in rising order, flat, and the rows' offsets."""
     width = int(values.max(initial=0)) + 1

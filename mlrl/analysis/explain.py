@@ -13,7 +13,7 @@ from mlrl.cohort.cohort import identify
 from mlrl.data.histories import Histories
 from mlrl.errors import MlrlError
 from mlrl.scoring.inputs import Inputs
-from mlrl.scoring.risks import Moments
+from mlrl.scoring.risks import Moments, last_of_each_patient
 from mlrl.sources.column import BLANK, Column
 
 
@@ -23,8 +23,7 @@ def chosen_histories(inputs: Inputs, patients: Sequence[str] | None = None, samp
     That is the risk that `predict` gives or, for a patient who has died, the last one before the death.
     """
     latest, every = Moments.of(inputs, "latest_visit"), Moments.of(inputs, "every_visit")
-    last_scored = np.full(len(latest.patient), BLANK)
-    np.maximum.at(last_scored, every.patient[every.scored], every.visit[every.scored])
+    last_scored = last_of_each_patient(inputs.records, every.visit[every.scored])
     visit = np.where(latest.scored | inputs.records.patients.dead, last_scored, BLANK)
     if not patients:
         visit = visit[visit != BLANK]

@@ -29,9 +29,8 @@ def history_vectors(inputs: Inputs) -> Iterator[dict[str, pa.Table]]:
         example = model.module(next(inputs.histories(ended[:1]).batches()))
     if example.patient is None:
         raise MlrlError(f"model={model.card.model['name']} learns no patient, visit or code vectors. Try model=mlrl.")
-    is_latest = last_of_each_patient(records, ~records.open_stays)[records.visits.patient] == np.arange(
-        len(records.visits)
-    )
+    last_visit = last_of_each_patient(records, ended)
+    is_latest = last_visit[records.visits.patient] == np.arange(len(records.visits))
     histories = inputs.histories(np.flatnonzero(is_latest) if example.visits is None else ended)
     for rows in histories.bounded_rows():
         batch, last = histories[rows], histories.last[rows]

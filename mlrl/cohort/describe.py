@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from mlrl.arrays import offsets_of, ranges
+from mlrl.arrays import mask_of, offsets_of, ranges
 from mlrl.cohort.cohort import SMALLEST_GROUP, Cohort, history_lengths, identify
 from mlrl.cohort.splits import SPLIT_NAMES
 from mlrl.files import replacing
@@ -18,8 +18,7 @@ TOKENS_PER_ROW_GROUP = 2_000_000
 def describe(cohort: Cohort) -> dict[str, Any]:
     """Table 1 covers the patients who give a sample, with all of their visits. Too few of them are only counted."""
     records, tokens, label, facts = cohort.records, cohort.tokens, cohort.samples.label, cohort.facts
-    sampled = np.zeros(len(records.patients), bool)
-    sampled[cohort.patient] = True
+    sampled = mask_of(cohort.patient, len(records.patients))
     theirs = sampled[records.visits.patient]
     sizes = tokens.sizes[theirs]
     table1: dict[str, float] = {"patients": int(sampled.sum()), "visits": len(sizes)}

@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from mlrl.arrays import Array
+from mlrl.arrays import Array, mask_of
 from mlrl.errors import MlrlError
 from mlrl.sources.records import Facts, Records
 from mlrl.sources.times import DAY, NO_TIME, day_of, far_future
@@ -100,7 +100,7 @@ def _while_admissions_go_on(admitted: Array, end: End) -> End:
 
 
 def _died_in_hospital(records: Records) -> Array:
-    return np.bincount(records.visits.patient[records.visits.died], minlength=len(records.patients)) > 0
+    return mask_of(records.visits.patient[records.visits.died], len(records.patients))
 
 
 def _check_deaths_outside_hospital(records: Records, tally: Facts) -> None:

@@ -13,7 +13,7 @@ from mlrl.outputs import REPORT_OUTPUTS, check_outputs, refuse_to_overwrite
 from mlrl.report import figures, paper, tables
 from mlrl.report.comparison import METRICS, Comparison, compare
 from mlrl.report.html import write_page
-from mlrl.report.runs import find_failures, find_runs
+from mlrl.report.runs import find_failures, find_run_folders, find_runs
 
 CURVES = {
     "roc": "ROC",
@@ -50,7 +50,7 @@ class Section:
 def write_report(folder: Path, reference: str | None = None) -> Report:
     """The report on the runs in and below a folder. It is private if any of them is."""
     check_outputs(folder, REPORT_OUTPUTS)
-    find_runs(folder)  # so that a folder with none is left as it is
+    find_run_folders(folder)  # so that a folder with none is left as it is
     with locked(folder / "report", wait=True), figures.styled():  # two sweeps may end at once
         runs = find_runs(folder)
         comparisons, private = compare(runs, reference), any(run.result["private"] for run in runs)

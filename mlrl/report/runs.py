@@ -34,11 +34,15 @@ class Run:
 
 
 def find_runs(folder: Path) -> list[Run]:
-    """The runs in and below a folder. Another program's result.json is passed over, and a damaged one is refused."""
+    return [Run(run_folder, read_result(run_folder)) for run_folder in find_run_folders(folder)]
+
+
+def find_run_folders(folder: Path) -> list[Path]:
+    """The finished runs in and below a folder, which must have one. Another program's result.json is passed over."""
     paths = [path for path in sorted(folder.rglob(RESULT_FILE)) if _is_a_runs(path)]
     if not paths:
         raise MlrlError(f"There is no finished run (result.json) in or below {folder}.")
-    return [Run(path.parent, read_result(path.parent)) for path in paths]
+    return [path.parent for path in paths]
 
 
 def find_failures(folder: Path) -> list[str]:

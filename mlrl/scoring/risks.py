@@ -81,9 +81,9 @@ def risks(inputs: Inputs, at: At) -> pd.DataFrame:
     )
 
 
-def last_of_each_patient(records: Records, chosen: Array) -> Array:
-    """Each patient's last visit in the mask `chosen`, or BLANK."""
-    last, rows = np.full(len(records.patients), BLANK), np.flatnonzero(chosen)
+def last_of_each_patient(records: Records, rows: Array) -> Array:
+    """Each patient's last visit among the visits `rows`, or BLANK."""
+    last = np.full(len(records.patients), BLANK)
     np.maximum.at(last, records.visits.patient[rows], rows)
     return last
 
@@ -93,7 +93,7 @@ def _latest_visits(records: Records, inpatient: bool) -> Array:
     eligible = records.visits.inpatient | (not inpatient)
     latest = np.full(len(records.patients), BLANK)
     for chosen in (eligible & ~records.open_stays, eligible, np.ones_like(eligible)):
-        latest = np.where(latest == BLANK, last_of_each_patient(records, chosen), latest)
+        latest = np.where(latest == BLANK, last_of_each_patient(records, np.flatnonzero(chosen)), latest)
     return latest
 
 

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mlrl.arrays import Array
+from mlrl.arrays import Array, mask_of
 from mlrl.sources.column import Column
+from mlrl.sources.times import NO_TIME
 
 DEATH_WORDS = r"(^|[^a-z])(died|dead|death|deceased|exp|expired?|exitus|morgue|mortuary|funeral)([^a-z]|$)"
 DENIED = r"(^|[^a-z])(not|no|non)[^a-z]+(died|dead|death|deceased|expired?)([^a-z]|$)"
@@ -34,7 +35,11 @@ class Ending:
     def by_visit(self, visit: Array, visit_count: int) -> "Ending":
         """What any of a visit's rows says. `visit` gives each row's visit."""
         masks = (self.died, self.survived, self.ongoing)
-        return Ending(*(np.bincount(visit[mask], minlength=visit_count) > 0 for mask in masks))
+        return Ending(*(mask_of(visit[mask], visit_count) for mask in masks))
+
+    def discharges(self, stated: Array) -> Array:
+        """The visits' stated ends, less those of stays that are still going on, which give the day of the extract."""
+        return np.where(self.ongoing & ~self.died, NO_TIME, stated)
 
     def with_flag(self, yes: Array, no: Array) -> "Ending":
         """A flag that says no may be a default, so it yields to a destination that says died."""

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mlrl.arrays import Array, earliest_by
+from mlrl.arrays import Array, earliest_by, mask_of
 from mlrl.errors import MlrlError
 from mlrl.sources import icd
 from mlrl.sources.assemble import assemble
@@ -20,7 +20,6 @@ from mlrl.sources.meds_visits import Events, group_into_visits
 from mlrl.sources.mimic import PLANNED_ADMISSIONS, MimicSettings, is_outpatient, recognise_mimic
 from mlrl.sources.records import DESTINATION, Codes, Facts, Patients, Records, Visits, make_patients, make_visits
 from mlrl.sources.scan import Table, scan
-from mlrl.sources.times import NO_TIME
 from mlrl.sources.tokens import text_codes, timed_codes
 
 Settings = MimicSettings
@@ -105,7 +104,7 @@ class _Meds:
             earliest_by(subject[self.kind[kind]], self.events.time[self.kind[kind]], count)
             for kind in ("birth", "death")
         )
-        dead = np.bincount(subject[self.kind["death"]], minlength=count) > 0
+        dead = mask_of(subject[self.kind["death"]], count)
         return make_patients(self.events.subject.values, birth, replace(sex, rows=sex_of), death, dead=dead)
 
     def _visits(self) -> Visits:
@@ -119,7 +118,7 @@ class _Meds:
             found.id,
             found.subject,
             found.admitted,
-            np.where(ending.ongoing & ~ending.died, NO_TIME, found.discharged),
+            ending.discharges(found.discharged),
             died=ending.died,
             survived=ending.survived,
             inpatient=inpatient & ~found.holds(is_outpatient(self._value("admission"), self.settings)),

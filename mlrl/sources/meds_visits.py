@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mlrl.arrays import Array, earliest_by, latest_by
+from mlrl.arrays import Array, earliest_by, latest_by, mask_of
 from mlrl.sources.column import BLANK, Column
 from mlrl.sources.times import SECOND, day_of, end_of_day, is_date_only, known_at
 
@@ -41,7 +41,7 @@ class FoundVisits:
 
     def holds(self, events: Array) -> Array:
         """Which visits have one of the masked events."""
-        return np.bincount(self.of_event[events & (self.of_event != BLANK)], minlength=len(self.id)) > 0
+        return mask_of(self.of_event[events & (self.of_event != BLANK)], len(self.id))
 
 
 def group_into_visits(events: Events) -> FoundVisits:
@@ -85,7 +85,7 @@ def _bounds(visit: Array, events: Events) -> tuple[Array, Array]:
         return latest_by(visit[kind & placed], times[kind & placed], count)
 
     def has(kind: Array) -> Array:
-        return np.bincount(visit[kind & placed], minlength=count) > 0
+        return mask_of(visit[kind & placed], count)
 
     admitted = np.where(has(events.begins_visit), first(events.begins_visit), first(events.founding))
     stated_end = np.fmax(last(events.ends_stay, events.time), last(events.begins_visit, events.end))

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
-from mlrl.arrays import Array, earliest_by
+from mlrl.arrays import Array, earliest_by, mask_of
 from mlrl.errors import MlrlError
 from mlrl.sources import icd
 from mlrl.sources.assemble import assemble
@@ -92,7 +92,6 @@ class _Omop:
     def _visits(self, table: Table, patients: Patients) -> Visits:
         admitted, discharged = self._time(table, "visit_start"), self._time(table, "visit_end")
         kind, destination = _concepts(table["visit_concept_id"]), _concepts(table[DISCHARGED_TO[0]])
-        # A stay that is still going on is given the day of the extract as its end.
         ongoing = destination.among(STILL_PATIENT) | _concepts(table["visit_type_concept_id"]).among(STILL_PATIENT)
         ending = Ending(destination.among(DIED), destination.among(LEFT_ALIVE), ongoing)
         ending |= ending_in_words(table[DISCHARGED_TO_TEXT[0]])
@@ -108,7 +107,7 @@ class _Omop:
             table["visit_occurrence_id"].ids().text(),
             table["person_id"].ids().ids_in(patients.id),
             admitted,
-            np.where(ending.ongoing & ~ending.died, NO_TIME, discharged),
+            ending.discharges(discharged),
             died=ending.died,
             survived=ending.survived & ~ending.died,
             inpatient=inpatient,
@@ -153,7 +152,7 @@ class _Omop:
         time = np.where(np.isin(time, EPOCHS), NO_TIME, time)
         death = earliest_by(patient, time, len(ids))
         self.facts.exclude("further, later dates of one patient's death", day_of(time) > day_of(death)[patient])
-        return make_patients(ids, birth, sex, death, dead=np.bincount(patient, minlength=len(ids)) > 0)
+        return make_patients(ids, birth, sex, death, dead=mask_of(patient, len(ids)))
 
     def _events(self, feature: str) -> list[Codes]:
         name, field, dated = EVENTS[feature]

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from mlrl.arrays import Array, earliest_by, latest_by
+from mlrl.arrays import Array, earliest_by, latest_by, mask_of
 from mlrl.errors import MlrlError
 from mlrl.sources.dates import EPOCHS
 from mlrl.sources.records import Facts, Patients, Visits
@@ -191,5 +191,5 @@ def _with_deaths_in_hospital(patients: Patients, visits: Visits, facts: Facts) -
     from_stay = np.isnat(patients.death) & ~np.isnat(fatal_end)
     if facts.has_death_dates:
         facts.note("deaths with no date, given their fatal visit's discharge", from_stay)
-    dead = patients.dead | (np.bincount(fatal.patient, minlength=len(patients)) > 0)
+    dead = patients.dead | mask_of(fatal.patient, len(patients))
     return replace(patients, death=np.where(from_stay, fatal_end, patients.death), dead=dead)

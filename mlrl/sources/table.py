@@ -51,7 +51,7 @@ def read(settings: TableSettings, frame: pd.DataFrame | None = None) -> Records:
         visit.ids(),
         owner,
         admitted,
-        np.where(ending.ongoing & ~ending.died, NO_TIME, discharged),
+        ending.discharges(discharged),
         died=ending.died,
         survived=ending.survived,
         inpatient=visit.flag(column["inpatient"]) != 0,
