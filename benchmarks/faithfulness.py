@@ -22,21 +22,21 @@ model = SavedModel.load(run)
 data = read_run(run)["config"]["data"]
 inputs = Inputs.prepare(model, read_new_records(model.card, {"name": data["name"], "path": data["path"]})[0])
 tested = pd.read_parquet(run / "splits.parquet").query("split == 'test'")["patient_id"]
-histories, timelines = chosen_histories(inputs), inputs.timelines
-in_test = Column.of(inputs.records.patients.id).among(list(tested))[timelines.patient[histories.last]]
+histories, store = chosen_histories(inputs), inputs.store
+in_test = Column.of(inputs.records.patients.id).among(list(tested))[store.patient[histories.last]]
 histories = histories.take(np.flatnonzero(in_test & (histories.lengths >= 3)))
 
 visits = histories.visits()
 codes = explain(inputs, histories).dropna(subset="code")
-codes["position"] = ranges(timelines.offsets[visits], np.diff(timelines.offsets)[visits])
+codes["position"] = ranges(store.offsets[visits], np.diff(store.offsets)[visits])
 before = model.probabilities(histories)
 rankings = {
     "highest effect": codes.sort_values("effect", ascending=False),
     "random": codes.sample(frac=1, random_state=0),
 }
 for name, ranked in rankings.items():
-    kept = np.ones(len(timelines.tokens), bool)
+    kept = np.ones(len(store.tokens), bool)
     kept[ranked.groupby("patient_id").head(3)["position"]] = False
-    without = replace(timelines, tokens=timelines.tokens[kept], offsets=offsets_of(kept)[timelines.offsets])
-    change = np.abs(before - model.probabilities(replace(histories, timelines=without)))
+    without = replace(store, tokens=store.tokens[kept], offsets=offsets_of(kept)[store.offsets])
+    change = np.abs(before - model.probabilities(replace(histories, store=without)))
     print(f"{name}: the risk moves by {100 * change.mean():.2f} points on average, over {len(histories):,} patients")

@@ -14,14 +14,10 @@ from processes import MEASURE, timed
 
 from mlrl import api  # isort: skip (it sets PyTorch's environment, so it comes first)
 
-import hydra
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from mlrl.commands.common import load_cohort, plain
-from mlrl.config import CONF
-from mlrl.data.datamodule import CohortData
-from mlrl.models import build_model, ops
+from mlrl.models import ops
 
 PRECISIONS = ("32-true", "bf16-mixed")
 
@@ -52,13 +48,11 @@ def best_rate(product: Callable[[torch.Tensor, torch.Tensor], torch.Tensor]) -> 
 rates = best_rate(torch.nn.functional.linear), best_rate(ops.linear)
 print(f"float32 products: {rates[0]:.0f} GFLOP/s through PyTorch's linear, {rates[1]:.0f} through mlrl's")
 
-with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
-    config = plain(hydra.compose("train", overrides))
-data = CohortData(load_cohort(config), 500, 0)
+data = api.datamodule(*overrides[:3])
 batch = next(iter(data.train_dataloader()))
 # The counter knows only PyTorch's own products.
 with mock.patch.object(ops, "HAS_ONEDNN", False), FlopCounterMode(display=False) as counter:
-    build_model(config["model"], data.cohort.vocabulary)(batch).logit.sum().backward()
+    api.build_model("mlrl", data)(batch).logit.sum().backward()
 
 
 def training_speeds(model: str) -> list[float]:

@@ -11,32 +11,40 @@ import time
 from itertools import pairwise
 from pathlib import Path
 
-import hydra
+import mlrl.sources.mimic  # noqa: F401 (it sets PyTorch's environment, and the reading time then holds no import)
 
-import mlrl.sources.mimic  # noqa: F401 (so that the reading time holds no import)
+# isort: split
+from pytorch_lightning.callbacks import LambdaCallback
+
 from mlrl.commands.common import load_cohort, plain
-from mlrl.config import CONF
-from mlrl.data.datamodule import CohortData
+from mlrl.compose import compose
+from mlrl.data.datamodule import CohortDataModule
 from mlrl.data.histories import Histories
-from mlrl.models import build_model
-from mlrl.models.base import Optimizer
 from mlrl.scoring.saved import logits_of
-from mlrl.training.fit import fit
+from mlrl.training.fit import Fitting, fit
+from mlrl.training.job import Job
 
-with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
-    config = plain(hydra.compose("train", ["trainer.max_epochs=3", "optimizer.patience=50", *sys.argv[1:]]))
+config = plain(compose("train", ["trainer.max_epochs=3", "optimizer.patience=50", *sys.argv[1:]]))
 start = time.perf_counter()
 cohort = load_cohort(config)
 prepared = time.perf_counter()
-optimizer = Optimizer.parse(config["optimizer"])
-model, data = build_model(config["model"], cohort.vocabulary), CohortData(cohort, optimizer.batch_size, 0)
-ends = [time.perf_counter()]
-with tempfile.TemporaryDirectory() as folder:
-    fit(model, data, optimizer, config["trainer"], Path(folder), lambda _: ends.append(time.perf_counter()))
-epochs = [later - earlier for earlier, later in pairwise(ends)]
-epoch = statistics.mean(epochs[1:] or epochs)  # the first also sets the Trainer up
+job = Job.of(config)
+data = CohortDataModule(cohort, job.optimizer.batch_size, job.seed)
+model = job.new_model(data)
+ends: list[float] = []  # each epoch ends where the next starts
 
-scored = Histories.ending_at(data.timelines, cohort.samples.last[:20_000])
+
+def note_time(*_: object) -> None:
+    ends.append(time.perf_counter())
+
+
+with tempfile.TemporaryDirectory() as folder:
+    clock = LambdaCallback(on_train_epoch_start=note_time, on_train_end=note_time)
+    fit(model, data, Fitting(job.trainer, Path(folder), [clock]))
+epochs = [later - earlier for earlier, later in pairwise(ends)]
+epoch = statistics.mean(epochs[1:] or epochs)  # the first also warms up
+
+scored = Histories.ending_at(data.store, cohort.samples.last[:20_000])
 scoring = time.perf_counter()
 logits_of(model, scored)
 figures = {

@@ -10,5 +10,3 @@ out: null # a folder for cohort.json and samples.parquet
 hydra:
   run:
     dir: .
-  help:
-    header: "mlrl cohort: describe a cohort without training."

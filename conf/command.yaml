@@ -3,14 +3,7 @@ defaults:
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
+plugins: [] # files or modules that register your own models, tasks or sources
+
 hydra:
   output_subdir: null
-  help:
-    app_name: mlrl
-    template: |
-      ${hydra.help.header}
-
-      Change any key below with key=value, and choose from a group with group=option.
-
-      $APP_CONFIG_GROUPS
-      $CONFIG

@@ -2,12 +2,10 @@ defaults:
   - _self_
   - command
 
-project: mlrl
-entity: null # your default entity
-name: mlrl
+project: mlrl # the W&B project whose runs are compared
+entity: null # your team or user; null is your default
+name: mlrl # of the workspace
 
 hydra:
   run:
     dir: .
-  help:
-    header: "mlrl dashboard: save a W&B workspace that compares the runs of a project."

@@ -11,5 +11,3 @@ accept_fields: [] # fields to take as they are, though missing or unlike the tra
 hydra:
   run:
     dir: .
-  help:
-    header: "mlrl embed: export patient, visit and code vectors, and a map of the codes."

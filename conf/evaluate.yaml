@@ -12,5 +12,3 @@ accept_fields: [] # fields to take as they are, though missing or unlike the tra
 hydra:
   run:
     dir: .
-  help:
-    header: "mlrl evaluate: validate a trained model on other data."

@@ -13,5 +13,3 @@ accept_fields: [] # fields to take as they are, though missing or unlike the tra
 hydra:
   run:
     dir: .
-  help:
-    header: "mlrl explain: show how much each code and visit moved a risk."

@@ -2,12 +2,10 @@ defaults:
   - _self_
   - command
 
-runs: ???
-reference: null # for the report that follows
-classifiers: [lr, mlp, lstm, rf, svm]
+runs: ??? # a folder of finished runs
+reference: null # the model that the others are compared with in the report
+classifiers: [lr, mlp, lstm, rf, svm] # which to fit
 
 hydra:
   run:
     dir: .
-  help:
-    header: "mlrl probe: fit five classifiers on each run's frozen representation, and write probes.csv."

@@ -1,17 +1,17 @@
 # The keys that every source has. docs/sources.md and docs/tasks.md explain them.
-path: null
-code_level: category # category, first3 or full
-features: [diagnoses] # more of procedures, drugs, labs, demographics, encounter; or all
-icd_map: null
-end: null
+path: null # the file or folder to read
+code_level: category # how much of an ICD code is read: category, first3 or full
+features: [diagnoses] # what a model reads; more of procedures, drugs, labs, demographics, encounter; or all
+icd_map: null # CMS's equivalence file, to read ICD-10 as ICD-9
+end: null # the last day of follow-up; found from the records if null
 shifted_dates: null # true if each patient's dates were moved; MIMIC is recognised
 follow_up_days: null # for how long after a discharge deaths are known, if not until the end
-encoding: utf-8
-day_first: null
-pad_codes: false
-max_visits: 100
-max_vocabulary: 20000
-fold: 0
-split_seed: 0
-splits: null
-test_after: null
+encoding: utf-8 # of text files, such as cp1252
+day_first: null # whether 01/02/2020 is 1 February; found from the dates if null
+pad_codes: false # true restores the leading zeros of ICD-9 codes
+max_visits: 100 # a sample reads its latest visits, up to this many
+max_vocabulary: 20000 # the commonest tokens are kept, up to this many
+fold: 0 # which of ten folds is tested, 0 to 9; the next validates
+split_seed: 0 # for dealing patients into folds
+splits: null # a file of patient_id and split, in place of folds
+test_after: null # a date; patients first seen after it are tested

@@ -4,22 +4,24 @@ defaults:
   - data: synthetic
   - model: mlrl
   - trainer: default
+  - callbacks: null
   - logger: wandb
   - experiment: null
   - command
 
-seed: 0
-threshold: prevalence # or a risk such as 0.2, or sensitivity:0.8
-calibrate: true
+seed: 0 # for the starting weights, the order of batches and dropout, never the split
+threshold: prevalence # flags as many as are positive in validation; or a risk such as 0.2, or sensitivity:0.8
+calibrate: true # Platt scaling on validation
 test: true # false leaves the test patients unread
-resume: null
+resume: null # the folder of an interrupted run to go on with
 reference: null # the model that a sweep's others are compared with
+callbacks: {} # your own Lightning callbacks, by name
 
 optimizer: # a model's file sets its own learning rate and weight decay
-  learning_rate: 0.001
-  weight_decay: 0.0
-  batch_size: 500
-  patience: 5
+  learning_rate: 0.001 # AdamW's
+  weight_decay: 0.0 # AdamW's, on matrices alone
+  batch_size: 500 # samples in a step, over all processes
+  patience: 5 # validations with no better AUROC before training stops
 
 hydra:
   run:
@@ -30,5 +32,3 @@ hydra:
   callbacks:
     sweep_start:
       _target_: mlrl.cli.SweepStart
-  help:
-    header: "mlrl train: train a model, test its best epoch and write a run folder. With -m, run a sweep."

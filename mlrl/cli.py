@@ -1,9 +1,9 @@
 """The `mlrl` command. Nothing heavy is imported until Hydra has composed the config."""
 
+import argparse
 import gc
 import importlib
 import os
-import re
 import shlex
 import sys
 from collections.abc import Iterator
@@ -14,15 +14,18 @@ from typing import Any, ClassVar
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
-from hydra.errors import HydraException, OverrideParseException
+from hydra.errors import HydraException
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
 from mlrl import __version__
+from mlrl.compose import prepare_plugins
 from mlrl.config import CONF
 from mlrl.errors import MlrlError, import_extra
-from mlrl.overrides import is_sweep, with_quotes
+from mlrl.help import help_text
+from mlrl.overrides import explained, is_sweep, with_quotes
+from mlrl.plugins import load_plugins
 
 COMMANDS = {
     "train": "train a model, test its best epoch and write a run folder; -m runs a sweep",
@@ -35,7 +38,7 @@ COMMANDS = {
     "explain": "show which codes and visits moved a risk",
     "evaluate": "validate a trained model on other data",
 }
-PLUGINS = {
+HYDRA_EXTRAS = {
     "hydra/launcher=joblib": ("hydra_joblib_launcher", "joblib"),
     "hydra/launcher=submitit": ("hydra_submitit_launcher", "submitit"),
     "experiment=search_": ("hydra_optuna_sweeper", "optuna"),
@@ -71,25 +74,43 @@ def main(arguments: list[str] | None = None) -> None:
         return
     if command not in COMMANDS:
         sys.exit(f"mlrl has no command {command!r}.\n\n{USAGE}")
-    program, sys.argv = sys.argv, [sys.argv[0], *with_quotes(overrides)]
+    program = sys.argv
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then raises its errors instead of printing them
-    SweepStart.started.clear()
     try:
         with _without_traceback(command):
-            if command != "train" and is_sweep(overrides):  # each job would replace the last one's output
-                raise MlrlError(f"Only train runs a sweep (-m). Run {command} once for each choice, with its own out.")
-            _check_plugins(overrides)
-            hydra.main(str(CONF), command, "1.3")(_run)()
-            for folder, reference in SweepStart.started:
-                _command_module("sweep").summarise_sweep(folder, reference)
+            _run_command(command, overrides)
     finally:
         sys.argv = program
+
+
+def _run_command(command: str, arguments: list[str]) -> None:
+    parser = argparse.ArgumentParser(f"mlrl {command}", add_help=False, allow_abbrev=False)
+    parser.add_argument("--help", "-h", action="store_true")
+    parser.add_argument("--config-dir", "-cd", type=lambda folder: Path(folder).expanduser())
+    options, rest = parser.parse_known_args(arguments)
+    config_dirs = [options.config_dir] if options.config_dir else []
+    if options.help:
+        print(help_text(command, COMMANDS[command], [word for word in rest if not word.startswith("-")], config_dirs))
+        return
+    if command != "train" and is_sweep(rest):  # each job would replace the last one's output
+        raise MlrlError(f"Only train runs a sweep (-m). Run {command} once for each choice, with its own out.")
+    overrides = with_quotes(rest)
+    _check_extras(overrides)
+    prepare_plugins(overrides, config_dirs)
+    # Hydra takes --config-dir only before or after all overrides.
+    sys.argv = [sys.argv[0], *(f"--config-dir={folder}" for folder in config_dirs), *overrides]
+    SweepStart.started.clear()
+    hydra.main(str(CONF), command, "1.3")(_run)()
+    for folder, reference in SweepStart.started:
+        _command_module("sweep").summarise_sweep(folder, reference)
 
 
 def _run(config: DictConfig) -> Any:
     command = str(HydraConfig.get().job.config_name)
     with _without_traceback(command):  # here too, or Hydra would print a line of its own first
-        return _command_module(command).main(config)
+        module = _command_module(command)
+        load_plugins(config.get("plugins"))  # a launcher's process has not yet imported them
+        return module.main(config)
 
 
 def _command_module(command: str) -> ModuleType:
@@ -111,19 +132,11 @@ def _without_traceback(command: str) -> Iterator[None]:
     except KeyboardInterrupt:
         sys.exit(130)
     except (MlrlError, HydraException, OmegaConfBaseException, OSError) as error:
-        print(f"Error: {_explained(error, command)}", file=sys.stderr)
+        print(f"Error: {explained(error, command)}", file=sys.stderr)
         sys.exit(1)
 
 
-def _check_plugins(overrides: list[str]) -> None:
-    for start, (plugin, extra) in PLUGINS.items():
+def _check_extras(overrides: list[str]) -> None:
+    for start, (plugin, extra) in HYDRA_EXTRAS.items():
         if any(override.startswith(start) for override in overrides):
             import_extra(f"hydra_plugins.{plugin}", extra)
-
-
-def _explained(error: Exception, command: str) -> str:
-    if unknown := re.match(r"Could not override '([^']+)'", str(error)):
-        return f"{unknown[1]} is no key of this command, data, task or model. `mlrl {command} --help` lists the keys."
-    if isinstance(error, OverrideParseException):
-        return f"Cannot read {error.override}. Quote a value that has special characters: \"key='a (b)'\"."
-    return str(error).partition("Config search path:")[0].strip()

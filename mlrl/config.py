@@ -2,34 +2,68 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from omegaconf import OmegaConf
+from omegaconf import DictConfig, OmegaConf
 
 _PACKAGE = Path(__file__).resolve().parent
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 RUN_FILE, RESULT_FILE, FAILURE_FILE = "run.json", "result.json", "failure.txt"
 RESULT_FORMAT, FAILURE_HEADING = 2, "This mlrl job failed."
-PATH_KEYS = ("data.path", "data.splits", "data.icd_map", "task.path")
+A_FILE = "a file"  # what a shareable file says in place of a path
+PATH_NAMES = re.compile(r"(^|_)(path|dir|file|folder)$|^(splits|icd_map|dirpath|filename)$")
 HARDWARE_KEYS = ("trainer.accelerator", "trainer.devices", "trainer.num_nodes", "trainer.strategy")
+NOT_THE_JOBS = ("resume", "reference", "protocol", "plugins")  # their work is done once the config is composed
 # Repeats of one experiment differ in the first two, and the rest only say where and how it ran.
-NOT_SETTINGS = ("seed", "data.fold", "hydra", "logger", "resume", "reference", "protocol", "data.path", *HARDWARE_KEYS)
+NOT_SETTINGS = ("seed", "data.fold", "hydra", "logger", "data.path", *NOT_THE_JOBS, *HARDWARE_KEYS)
+TRAINING_KEYS = (
+    "optimizer",
+    "trainer",
+    "callbacks",
+    "threshold",
+    "calibrate",
+    "protocol",
+)  # an experiment may set them
+# Of the `data` keys: those that shaped a trained model, and those that choose whom to test.
+FIXED_BY_TRAINING = ("code_level", "features", "max_visits", "max_vocabulary", "fold", "split_seed")
+SPLIT_KEYS = ("splits", "test_after")
+FEATURE_LISTS = ("procedures", "drugs", "labs", "demographics", "encounter")  # under a table's data.columns
+
+
+def is_path_key(key: str) -> bool:
+    """Whether a key, dotted or not, holds a path. Its name tells, so that this is true of plug-ins' keys too."""
+    return bool(PATH_NAMES.search(key.rpartition(".")[2]))
 
 
 def shareable_settings(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """The settings that define an experiment, as dotted keys. Of a file it says only whether there is one."""
     settings: dict[str, Any] = {}
     for name in config:
-        if (key := f"{prefix}{name}") in NOT_SETTINGS:
+        key = f"{prefix}{name}"
+        if key in NOT_SETTINGS:
             continue
         value = config[name]
         if isinstance(value, Mapping):
             settings |= shareable_settings(value, f"{key}.")
         elif value is not None:
-            settings[key] = "a file" if key in PATH_KEYS else value
+            is_file = is_path_key(key) or (isinstance(value, str) and value.startswith(("/", "~/")))
+            settings[key] = A_FILE if is_file and not isinstance(value, bool) else value
     return settings
+
+
+def nested(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Dotted keys as dicts within dicts."""
+    tree: dict[str, Any] = {}
+    for key, value in settings.items():
+        *parents, name = key.split(".")
+        branch = tree
+        for parent in parents:
+            branch = branch.setdefault(parent, {})
+        branch[name] = value
+    return tree
 
 
 def data_settings(settings: Mapping[str, Any], fold: int) -> dict[str, Any]:
@@ -37,31 +71,38 @@ def data_settings(settings: Mapping[str, Any], fold: int) -> dict[str, Any]:
     return {key: value for key, value in settings.items() if key.startswith("data.")} | {"data.fold": fold}
 
 
+def _input_keys(config: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """The group and the name of each key that points at an input file. Their order is part of a job's name."""
+    keys = [(group, name) for group in ("data", "task") for name in config.get(group) or {} if is_path_key(name)]
+    keys.sort(key=lambda key: (key[0], key[1] != "path", key[1] != "splits"))
+    return [(group, name) for group, name in keys if config[group][name] and config[group][name] is not True]
+
+
 def input_paths(config: Mapping[str, Any]) -> list[Path]:
-    values = ((config.get(group) or {}).get(name) for group, _, name in (key.partition(".") for key in PATH_KEYS))
-    return [Path(str(value)).expanduser() for value in values if value]
+    return [Path(str(config[group][name])).expanduser() for group, name in _input_keys(config)]
 
 
 def with_absolute_paths(config: Mapping[str, Any]) -> dict[str, Any]:
     """So that a run can be resumed or probed from any folder."""
     changed = dict(config)
-    for group, _, name in (key.partition(".") for key in PATH_KEYS):
-        if path := config[group].get(name):
-            changed[group] = {**changed[group], name: str(Path(str(path)).expanduser().absolute())}
+    for (group, name), path in zip(_input_keys(config), input_paths(config), strict=True):
+        changed[group] = {**changed[group], name: str(path.absolute())}
     return changed
 
 
-def job_name(config: Mapping[str, Any]) -> str:
+def job_name(config: DictConfig) -> str:
     """A job's folder in a sweep. The same job gets the same name when the sweep is run again, or extended."""
-    files = [str(path.resolve()) for path in input_paths(config)]
-    digest = hashlib.sha256(json.dumps([shareable_settings(config), files], sort_keys=True, default=str).encode())
+    values: dict[Any, Any] = {key: config[key] for key in config if key != "hydra"}
+    if values.get("callbacks"):  # which may refer to the very folder that is being named
+        values["callbacks"] = OmegaConf.to_container(config["callbacks"], resolve=False)
+    files = [str(path.resolve()) for path in input_paths(values)]
+    digest = hashlib.sha256(json.dumps([shareable_settings(values), files], sort_keys=True, default=str).encode())
     return f"{config['model']['name']}-fold{config['data']['fold']}-seed{config['seed']}-{digest.hexdigest()[:8]}"
 
 
 def features_named_in(columns: Mapping[str, Any]) -> Any:
     """The default of a table's data.features: diagnoses, and each feature for which data.columns lists a column."""
-    further = ("procedures", "drugs", "labs", "demographics", "encounter")
-    return OmegaConf.create(["diagnoses", *(feature for feature in further if columns.get(feature))])
+    return OmegaConf.create(["diagnoses", *(feature for feature in FEATURE_LISTS if columns.get(feature))])
 
 
 OmegaConf.register_new_resolver("job_name", lambda *, _root_: job_name(_root_), replace=True)

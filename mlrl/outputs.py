@@ -18,13 +18,13 @@ RISKS = "risks"  # predict's table, whose name the user chooses
 VECTORS = "patient_id,visit_id,vector$"
 # For a table, a pattern of its headings; for any other file, of its first lines.
 SIGNATURES = {
-    RISKS: "patient_id,visit_id,probability,unknown_codes(,flagged,reason)?$",
+    RISKS: "patient_id,visit_id,probability,unknown_codes(,flagged,reason,time)?$",
     RUN_FILE: r'\{\s*("format": \d+,\s*)?"identity": ',
     RESULT_FILE: r'\{\s*"format": \d+,\s*"(model|external)": ',
     FAILURE_FILE: FAILURE_HEADING,
     "cohort.json": r'\{\s*"task": "[^"]*",\s*"synthetic": ',
-    "samples.parquet": "patient_id,visit_id,label,split,visits$",
-    "predictions.parquet": "patient_id,visit_id,split,label,probability(,sex,age_band)?$",
+    "samples.parquet": "patient_id,visit_id,label,split,visits(,time)?$",
+    "predictions.parquet": "patient_id,visit_id,split,label,probability(,sex,age_band,time)?$",
     "curves.csv": "stage,epoch,train_loss",
     "summary.csv": "model,data,task,label,split,runs,folds,.*,fingerprint$",
     "probes.csv": "representation,classifier,fold,seed,fingerprint,.*,brier$",

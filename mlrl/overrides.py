@@ -5,15 +5,19 @@ from collections.abc import Sequence
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
-from hydra.errors import HydraException
+from hydra.errors import HydraException, OverrideParseException
 
-from mlrl.config import PATH_KEYS
+from mlrl.config import is_path_key
 
-FILE_KEYS = (*PATH_KEYS, "run", "runs", "out", "resume", "hydra.run.dir", "hydra.sweep.dir")
+FOLDER_KEYS = ("run", "runs", "out", "resume")
 
 
 def is_sweep(arguments: Sequence[str]) -> bool:
     return "-m" in arguments or "--multirun" in arguments
+
+
+def key_of(override: str) -> str:
+    return override.lstrip("+~").partition("=")[0]
 
 
 def with_quotes(arguments: Sequence[str]) -> list[str]:
@@ -25,7 +29,7 @@ def _quoted_override(override: str, sweep: bool) -> str:
     key, _, value = override.partition("=")
     if not re.fullmatch(r"\+{0,2}\w[\w.]*", key) or value in ("", "null") or value.startswith(("'", '"')):
         return override
-    is_path = key.lstrip("+") in FILE_KEYS
+    is_path = key_of(override) in FOLDER_KEYS or is_path_key(key_of(override))
     if _parses(override) and (sweep or not is_path) and not (is_path and value.isdecimal()):
         return override
     if value.startswith("[") and value.endswith("]") and not is_path:
@@ -47,3 +51,15 @@ def _quoted_items(items: str) -> str:
 
 def _quoted(text: str) -> str:
     return QuotedString(text, Quote.single).with_quotes()
+
+
+def explained(error: Exception, command: str) -> str:
+    """Hydra's error in plainer words."""
+    if unknown := re.match(r"Could not override '([^']+)'", str(error)):
+        return f"{unknown[1]} is no key of this command, data, task or model. `mlrl {command} --help` lists the keys."
+    if isinstance(error, OverrideParseException):
+        return f"Cannot read {error.override}. Quote a value that has special characters: \"key='a (b)'\"."
+    message = str(error).partition("Config search path:")[0].strip()
+    if re.search(r"Could not find '(model|task|data|callbacks|experiment)/", message):
+        message += "\nFor one of your own, add plugins=[FILE.py] or --config-dir FOLDER."
+    return message

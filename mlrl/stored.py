@@ -6,6 +6,7 @@ from typing import Any
 from mlrl.config import RESULT_FILE, RESULT_FORMAT, RUN_FILE
 from mlrl.errors import MlrlError
 from mlrl.files import damaged, read_json
+from mlrl.results import CohortDescription, Result
 
 IDENTITY_KEYS = ("seed", "fold", "settings", "fingerprint", "inputs_fingerprint", "split_fingerprint")
 RESULT_KEYS = ("format", "model", "data", "task", "smoke_test", "threshold", "val", "test", *IDENTITY_KEYS)
@@ -14,7 +15,7 @@ COHORT_KEYS = ("task", "features", "patients", "visits", "samples", "positives",
 DIABETES_GROUPS = {"age: under 45": "age: under 40", "age: 45 to 64": "age: 40 to 59", "age: 65 to 79": "age: 60 to 79"}
 
 
-def read_result(folder: Path) -> dict[str, Any]:
+def read_result(folder: Path) -> Result:
     result = read_json(folder / RESULT_FILE)
     _check_format(result, folder)
     _check_keys(result, RESULT_KEYS, folder / RESULT_FILE)
@@ -46,10 +47,13 @@ def read_run(folder: Path) -> dict[str, Any]:
     return run
 
 
-def read_cohort(folder: Path) -> dict[str, Any]:
+def read_cohort(folder: Path) -> CohortDescription:
     cohort = read_json(folder / "cohort.json")
     _check_keys(cohort, COHORT_KEYS, folder / "cohort.json")
-    return {"notes": [], "end": None, "end_basis": ""} | cohort  # format 1 had none of these
+    cohort.setdefault("notes", [])  # format 1 had none of these three
+    cohort.setdefault("end", None)
+    cohort.setdefault("end_basis", "")
+    return cohort
 
 
 def _upgrade_settings(settings: dict[str, Any]) -> None:

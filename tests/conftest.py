@@ -54,6 +54,23 @@ def trained(planted_file, tmp_path_factory):
     return run
 
 
+@pytest.fixture(autouse=True)
+def no_plugin_outlives_its_test():
+    yield
+    from hydra.core.config_store import ConfigStore
+
+    from mlrl import plugins, registry
+
+    for group in (registry.MODELS, registry.TASKS, registry.SOURCES):
+        for name in group.from_plugins():
+            del group.entries[name]
+            ConfigStore.instance().repo.get(group.group, {}).pop(f"{name}.yaml", None)
+    while plugins._loaded:
+        name, (path, _) = plugins._loaded.popitem()
+        del sys.modules[name]
+        sys.path[:] = [entry for entry in sys.path if entry != str(path.parent)]
+
+
 @pytest.fixture
 def mlrl(capsys):
     """Run a command in this process, and return what it printed. With `fails`, it must end in a clear error."""

@@ -1,19 +1,25 @@
 import copy
 import functools
+import itertools
+import re
 import sys
 from pathlib import Path
 
 import hydra
 import numpy as np
 import pandas as pd
+import pytest
 
+from mlrl import api
 from mlrl.cohort.cohort import history_lengths
 from mlrl.commands.common import load_cohort, plain
 from mlrl.config import CONF
+from mlrl.training.callbacks import LastCheckpoint
 
 ROOT = Path(__file__).parent.parent
 TRAIN = [sys.executable, str(ROOT / "train.py")]
 MODELS = sorted(path.stem for path in (CONF / "model").glob("*.yaml"))
+NEURAL_MODELS = [name for name in MODELS if name not in ("lr", "lightgbm")]
 CAUSE = "icd9:428"
 SMALL = {"width": 16, "hidden": 8, "attention_width": 8, "heads": 2, "pretraining_epochs": 2, "min_data_in_leaf": 10}
 
@@ -116,3 +122,33 @@ def write_meds(folder, events):
     (folder / "data").mkdir(parents=True, exist_ok=True)
     frame.assign(time=pd.to_datetime(frame["time"], format="ISO8601")).to_parquet(folder / "data/0.parquet")
     return "data=meds", f"data.path={folder}"
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def is_file(block):
+    """A block that begins with a file's name as a comment is that file."""
+    return re.match(r"# (\S+\.(py|yaml))\n", block)
+
+
+def example_files(page, folder):
+    for block in blocks(page, "python") + blocks(page, "yaml"):
+        if named := is_file(block):
+            (folder / named[1]).parent.mkdir(parents=True, exist_ok=True)
+            (folder / named[1]).write_text(block)
+
+
+def interrupt(monkeypatch, overrides, folder, after_epochs, **arguments):
+    """Trains until so many epochs of any stage are saved."""
+    save, epochs = LastCheckpoint.on_train_epoch_end, itertools.count(1)
+
+    def save_and_stop(*hook_arguments):
+        save(*hook_arguments)
+        if next(epochs) == after_epochs:
+            raise TimeoutError
+
+    with monkeypatch.context() as patch, pytest.raises(TimeoutError):
+        patch.setattr(LastCheckpoint, "on_train_epoch_end", save_and_stop)
+        api.train(*overrides, out=folder, **arguments)

@@ -4,6 +4,8 @@ import torch
 from torch import nn
 from torch.func import functional_call
 
+DAYS = 40.0
+
 
 def lstm_states(visits, input_weight, input_bias, recurrent):
     """torch.nn.LSTM orders its gates input, forget, cell, output; the package puts the output gate third."""
@@ -26,18 +28,24 @@ def multi_head(queries, keys, values, heads):
     return torch.cat([torch.softmax(q @ k.T / q.shape[1] ** 0.5, 1) @ v for q, k, v in parts], 1)
 
 
+def head(model, patient):
+    """For a sample that lies DAYS after its last visit."""
+    absence = 1 - torch.exp(-DAYS / torch.tensor([4.0, 16.0, 64.0, 256.0, 1024.0]))
+    return model.head(patient)[0] + absence @ model.time_effect.weight
+
+
 def mlrl(model, history):
     """The logit, the patient vector and the penalty of one history, which is a list of lists of codes."""
     codes, pooling, visits = model.code_attention, model.visit_attention, []
     for visit in history:
-        embedded = model.embedding[torch.tensor(visit, dtype=torch.long)]
+        embedded = model.embedding.weight[torch.tensor(visit, dtype=torch.long)]
         z = multi_head(*(embedded @ w.T for w in codes.qkv.weight.chunk(3)), codes.heads) @ codes.w_o.weight.T
         visits.append(torch.relu(z @ codes.w_c.weight.T + codes.w_c.bias).sum(0))
     h = lstm_states(torch.stack(visits), model.lstm_input.weight, model.lstm_input.bias, model.lstm.recurrent)
     a = torch.softmax(pooling.w_2.weight @ torch.tanh(pooling.w_1.weight @ h.T), 1)
     patient = pooling.hop_weights @ (a @ h)
     penalty = model.settings.penalty * torch.linalg.matrix_norm(a @ a.T - torch.eye(len(a))) ** 2
-    return model.head(patient)[0], patient, penalty
+    return head(model, patient), patient, penalty
 
 
 def multi_hot(history, size):
@@ -49,13 +57,13 @@ def multi_hot(history, size):
 
 def bilstm(model, history):
     lstm = model.lstm
-    visits = multi_hot(history, len(lstm.input_weight))
-    states = lstm_states(visits, lstm.input_weight.T, lstm.input_bias, lstm.recurrence.recurrent)
-    return model.head(states.mean(0) if model.settings.pooling == "mean" else states.sum(0))[0]
+    visits = multi_hot(history, len(lstm.embedding.weight))
+    states = lstm_states(visits, lstm.embedding.weight.T, lstm.input_bias, lstm.recurrence.recurrent)
+    return head(model, states.mean(0) if model.settings.pooling == "mean" else states.sum(0))
 
 
 def retain(model, history):
-    visits = (multi_hot(history, len(model.embedding)) @ model.embedding).flip(0)
+    visits = (multi_hot(history, len(model.vocabulary)) @ model.embedding.weight).flip(0)
     states = []
     for index in range(2):
         weights = {
@@ -65,17 +73,19 @@ def retain(model, history):
             "bias_hh_l0": model.gru_bias[index, 0],
         }
         states.append(functional_call(nn.GRU(visits.shape[1], visits.shape[1]), weights, (visits,))[0])
-    return model.head((model.alpha(states[0]).softmax(0) * model.beta(states[1]).tanh() * visits).sum(0))[0]
+    return head(model, (model.alpha(states[0]).softmax(0) * model.beta(states[1]).tanh() * visits).sum(0))
 
 
 def med2vec_losses(model, histories):
     """The skip-gram and the neighbour loss, with full softmaxes."""
-    table = model.code_weight.relu()
+    table = model.embedding.weight.relu()
     log_p = (table @ table.T).log_softmax(1)
     pairs = [-log_p[i, j] for history in histories for visit in history for i in visit for j in visit if i != j]
     neighbours = []
     for history in histories:
-        visits = model.visit_layer((multi_hot(history, len(table)) @ model.code_weight + model.code_bias).relu()).relu()
+        visits = model.visit_layer(
+            (multi_hot(history, len(table)) @ model.embedding.weight + model.code_bias).relu()
+        ).relu()
         log_q = model.neighbour_softmax(visits).log_softmax(1)
         steps = range(len(history))
         neighbours += [

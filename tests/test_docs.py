@@ -4,15 +4,11 @@ import re
 import shlex
 
 import pytest
-from helpers import ROOT, planted_table, samples_of, table_cohort
+from helpers import ROOT, blocks, example_files, is_file, planted_table, samples_of, table_cohort
 
 from mlrl.config import CONF
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
 def commands(page, language):
@@ -27,6 +23,7 @@ def test_the_examples_run_and_the_links_hold(page, tmp_path, monkeypatch, mlrl):
     monkeypatch.chdir(tmp_path)
     planted_table(400, prefix="").to_csv("visits.csv", index=False)
     planted_table(200, seed=1, prefix="new-").to_csv("new.csv", index=False)
+    example_files(page, tmp_path)
     for words in commands(page, "sh"):
         synthetic = not any(word.startswith("data=") for word in words)
         brief = (
@@ -38,8 +35,7 @@ def test_the_examples_run_and_the_links_hold(page, tmp_path, monkeypatch, mlrl):
             re.sub(r"^([^\[]*?),.*", r"\1", re.sub(r"range\(.*", "0", word)) for word in words if word != "-m"
         ]
         assert mlrl(*first_choices, "--cfg", "job")
-    for code in blocks(page, "python"):
-        exec(code, {})
+    exec("".join(code for code in blocks(page, "python") if not is_file(code)), {})
     for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
         assert (page.parent / target).exists(), target
 

@@ -63,7 +63,7 @@ def test_numbered_destinations_that_could_hide_deaths_are_asked_about(tmp_path):
 def test_omop_and_meds_with_mixed_markers(cases, tmp_path):
     cohort = case(cases, "omop_mixed_markers", "task=next_visit_mortality", "data.features=all")
     assert labels_of(cohort) == {"11": 1, "21": 1, "31": 1}
-    assert "discharged_to:32218" not in cohort.records.codes.token.text().to_pylist()
+    assert "discharged_to:32218" not in cohort.records.events.code.text().to_pylist()
     events = []
     for subject, ending in enumerate(["DIED", "UNK"]):
         for visit, (start, end, how) in enumerate([("01-02", "01-06", "HOME"), ("03-01", "03-05", ending)]):
@@ -91,8 +91,8 @@ def test_a_date_beside_a_clock_time_counts_in_calendar_days(cases, tmp_path):
     labels = labels_of(case(cases, "omop_mixed_clock_times", "task=readmission", "data.end=2021-01-01"))
     assert labels == {"12": 0, "22": 0, "31": 1, "32": 0, "41": 1, "42": 0}
     text = f"{HEAD}a,1,2020-01-01 18:00,2020-01-03,4280,,,\na,2,2020-01-10 23:00,2020-01-11 05:00,4280,,,\n"
-    codes = table_cohort(tmp_path, text, "task=readmission", "data.features=[encounter]").records.codes
-    assert codes.number.tolist() == [2, 0.25, 7]
+    codes = table_cohort(tmp_path, text, "task=readmission", "data.features=[encounter]").tokens.events
+    assert codes.value.tolist() == [2, 0.25, 7]
 
 
 @pytest.mark.parametrize("year", ["2091", "2021"])
@@ -126,9 +126,9 @@ def test_years_whose_deaths_are_not_recorded_give_no_mortality_sample(tmp_path, 
         hospital.loc[late, ["died", "discharged_to"]] = ["0", "home"]
     for task in ["mortality", "next_visit_mortality"][: 1 + flags_too]:
         cohort = unended(tmp_path, hospital, f"task={task}")
-        assert date(2017, 12, 1) < cohort.facts.end <= date(2017, 12, 31)
+        assert date(2017, 12, 1) < cohort.metadata.end <= date(2017, 12, 31)
         assert cohort.samples.closes.max() < np.datetime64("2018")
-    assert "when deaths stop" in table_cohort(tmp_path, hospital, "data.end=2019-12-30").facts.notes[0]
+    assert "when deaths stop" in table_cohort(tmp_path, hospital, "data.end=2019-12-30").metadata.notes[0]
 
 
 @pytest.mark.parametrize("years", [("2015", "2016"), ("2017",)])
@@ -140,7 +140,7 @@ def test_an_earlier_time_without_deaths_is_refused(tmp_path, hospital, years):
 
 def test_discharges_after_the_last_admission_are_no_follow_up_for_readmission(tmp_path, hospital):
     cohort = unended(tmp_path, hospital[hospital["admitted"] <= "2018-12-31"], "task=readmission")
-    assert cohort.facts.end == date(2018, 12, 31)
+    assert cohort.metadata.end == date(2018, 12, 31)
 
 
 def test_mortality_needs_deaths_outside_hospital(tmp_path, hospital):
@@ -217,7 +217,7 @@ def test_a_placeholder_is_no_date(cases):
     assert labels_of(case(cases, "placeholder_deaths.csv")) == {"11": 0, "21": 0, "31": 1, "41": 0}
     cohort = case(cases, "placeholder_stays.csv", "task=readmission")
     assert labels_of(cohort) == {"11": 0, "30": 0}
-    assert cohort.facts.excluded["cells with a placeholder for a date, such as 1900-01-01"] == 3
+    assert cohort.metadata.excluded["cells with a placeholder for a date, such as 1900-01-01"] == 3
 
 
 @pytest.mark.parametrize(
@@ -261,7 +261,7 @@ def test_a_few_contradictions_are_left_out_and_counted(tmp_path, hospital):
     hospital.loc[hospital["patient_id"].isin(living), "death_date"] = "2001-01-01"
     cohort = unended(tmp_path, hospital)
     stays = hospital.loc[hospital["patient_id"].isin(living), "visit_id"].nunique()
-    assert cohort.facts.excluded["visits that end after the recorded death"] == stays
+    assert cohort.metadata.excluded["visits that end after the recorded death"] == stays
     assert counts_of(cohort)[1] == HOSPITAL[1]
     assert not pd.Series([patient for patient, _ in samples_of(cohort)]).isin(living).any()
 
@@ -291,14 +291,14 @@ def test_deaths_that_are_uneven_but_all_recorded_leave_the_end_alone(tmp_path, s
         "a few late deaths": (rng.integers(0, 180, 4000), 0.006, 1500),
     }[shape]
     table = stays_and_deaths(day, np.where(rng.random(4000) < risk, rng.uniform(1, 2 * lag, 4000), np.nan))
-    assert unended(tmp_path, table).facts.end == table[["discharged", "death_date"]].max().max().date()
+    assert unended(tmp_path, table).metadata.end == table[["discharged", "death_date"]].max().max().date()
 
 
 def test_a_lagging_registry_is_noticed_when_deaths_come_years_after_a_stay(tmp_path):
     rng = np.random.default_rng(0)
     table = stays_and_deaths(rng.integers(0, 3650, 3000), rng.exponential(9000, 3000).clip(1, 40_000))
     table["death_date"] = table["death_date"].where(table["death_date"] < "2018")
-    assert unended(tmp_path, table).facts.end == table["death_date"].max().date()
+    assert unended(tmp_path, table).metadata.end == table["death_date"].max().date()
 
 
 def test_clinic_visits_episodes_and_flagged_monthly_deaths_are_no_contradictions(tmp_path, hospital):

@@ -16,10 +16,9 @@ import time
 import filelock
 import pandas as pd
 import pytest
-from helpers import TRAIN, planted_table, quick, table_overrides
+from helpers import TRAIN, interrupt, planted_table, quick, table_overrides
 
 from mlrl import api
-from mlrl.training import job
 
 KILLS = int(os.environ.get("MLRL_KILLS", "3"))
 SIGNALS = [signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGKILL]
@@ -46,16 +45,6 @@ def test_a_killed_run_resumes_to_the_unbroken_runs_predictions(kill, planted_fil
         pd.read_parquet(unbroken.folder / "predictions.parquet")
     )
     assert (folder / "curves.csv").read_text() == (unbroken.folder / "curves.csv").read_text()
-
-
-def interrupt(monkeypatch, overrides, folder, after_epochs):
-    def stop(_, epochs):
-        if len(epochs) == after_epochs:
-            raise TimeoutError
-
-    with monkeypatch.context() as patch, pytest.raises(TimeoutError):
-        patch.setattr(job.Tracker, "log_epochs", stop)
-        api.train(*overrides, out=folder)
 
 
 @pytest.mark.parametrize(

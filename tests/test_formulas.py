@@ -10,8 +10,9 @@ from torch.testing import assert_close
 
 from mlrl.cohort.vocabulary import Vocabulary
 from mlrl.data.batch import Batch
-from mlrl.models import build_model, leave_one_out, ops
-from mlrl.models.layers import sample_codes
+from mlrl.models import build_model, leave_one_out, ops, recurrent
+from mlrl.models.attention import attend_within_sets
+from mlrl.models.embedding import sample_codes
 
 SIZE = 60
 TIGHT = {"atol": 1e-5, "rtol": 0}
@@ -19,9 +20,9 @@ TIGHT = {"atol": 1e-5, "rtol": 0}
 
 def make(name, *overrides, size=SIZE):
     torch.manual_seed(0)
-    return build_model(
-        config_of(f"model={name}", *overrides)["model"], Vocabulary(list(map(str, range(size))), {})
-    ).eval()
+    model = build_model(config_of(f"model={name}", *overrides)["model"], Vocabulary(list(map(str, range(size))), {}))
+    torch.nn.init.normal_(model.time_effect.weight)
+    return model.eval()
 
 
 def random_histories(count, seed=0):
@@ -48,13 +49,29 @@ def assert_same_gradients(model, fast, plain):
         assert (ours - theirs).norm() <= 2e-3 * theirs.norm()  # many gradients are far smaller than 1e-5
 
 
+def some_days_later(histories, label=None):
+    codes, code_mask, visit_mask = padded(histories)
+    return Batch.from_padded(codes, code_mask, visit_mask, label, torch.full(visit_mask.shape, reference.DAYS))
+
+
+@pytest.fixture(params=["loop", "stock layers"])
+def recurrence(request, monkeypatch):
+    """The second is what runs on CUDA."""
+    monkeypatch.setattr(recurrent, "uses_stock_layers", lambda _: request.param == "stock layers")
+
+
+needs_onednn = pytest.mark.skipif(not ops.HAS_ONEDNN, reason="products go through oneDNN only with AVX-512")
+
+
+@pytest.mark.parametrize("onednn", [False, pytest.param(True, marks=needs_onednn)], ids=["PyTorch's linear", "oneDNN"])
 @pytest.mark.parametrize("count", [3, 30], ids=["few codes", "folded weights and several chunks"])
-def test_mlrl_at_the_papers_sizes_equals_its_formulas(count, monkeypatch):
+def test_mlrl_at_the_papers_sizes_equals_its_formulas(count, onednn, recurrence, monkeypatch):
+    monkeypatch.setattr(ops, "HAS_ONEDNN", onednn)
     monkeypatch.setattr(ops, "ROWS_PER_CHUNK", 32)
     monkeypatch.setattr(ops, "ONEDNN_MIN_MULTIPLICATIONS", 4_000_000)
     model, histories = make("mlrl", "model.embedding_std=0.5"), random_histories(count)
     label = (torch.arange(count) % 2).float()
-    batch = Batch.from_padded(*padded(histories), label)
+    batch = some_days_later(histories, label)
     logit, patient, penalty = map(
         torch.stack, zip(*(reference.mlrl(model, history) for history in histories), strict=True)
     )
@@ -67,16 +84,16 @@ def test_mlrl_at_the_papers_sizes_equals_its_formulas(count, monkeypatch):
 
 def test_attention_within_sets_larger_than_a_heads_depth():
     table, members = torch.randn(9, 12, requires_grad=True), torch.tensor([0, 1, 2, 3, 4, 5, 8, 2, 0])
-    fast = ops.attend_within_sets(table, members, [(0, 1), (2, 2), (5, 1)], heads=2)
+    fast = attend_within_sets(table, members, [(0, 1), (2, 2), (5, 1)], heads=2)
     plain = torch.cat([reference.multi_head(*table[rows].chunk(3, 1), 2) for rows in members.split([2, 2, 5])])
     assert_close(fast, plain)
     assert_close(*(torch.autograd.grad(result.square().sum(), table) for result in (fast, plain)))
 
 
 @pytest.mark.parametrize("name", ["bilstm", "retain"])
-def test_recurrent_models_equal_pytorchs_layers(name):
+def test_recurrent_models_equal_pytorchs_layers(name, recurrence):
     model, histories = make(name), random_histories(12)
-    fast = model(Batch.from_padded(*padded(histories))).logit
+    fast = model(some_days_later(histories)).logit
     plain = torch.stack([getattr(reference, name)(model, history) for history in histories])
     assert_close(fast, plain, **TIGHT)
     assert_same_gradients(model, fast.mean(), plain.mean())
@@ -84,7 +101,7 @@ def test_recurrent_models_equal_pytorchs_layers(name):
 
 def test_med2vecs_losses_equal_the_full_softmaxes():
     model, histories = make("med2vec", "model.width=16"), random_histories(5)
-    model.code_weight.data *= 20
+    model.embedding.weight.data *= 20
     batch = Batch.from_padded(*padded(histories))
     everything = sample_codes(batch, SIZE, SIZE)
     skip_gram, neighbours = reference.med2vec_losses(model, histories)
@@ -106,7 +123,7 @@ def test_sampled_codes_estimate_a_sum_over_the_vocabulary_without_bias():
 )
 def test_med2vec_stays_finite_with_huge_weights(histories):
     model = make("med2vec", "model.sampled_codes=16").train()
-    model.code_weight.data *= 1e4
+    model.embedding.weight.data *= 1e4
     loss = model.pretraining_loss(Batch.from_padded(*padded(histories)))
     loss.backward()
     assert loss.isfinite()
@@ -131,5 +148,5 @@ def test_leaving_each_code_out_equals_encoding_the_rest(spread, monkeypatch):
     visits = [visit.tolist() for visit in batch.tokens.split(batch.visit_offsets.diff().tolist())]
     assert {0, 1, 2, 12} <= set(map(len, visits))
     rest = Batch.from_padded(*padded([[v[:slot] + v[slot + 1 :]] for v in visits for slot in range(len(v))]))
-    plain = model.visit_vectors(rest)[rest.step_visit]
-    assert_close(model.visit_vectors_without_each_code(batch), plain, atol=1e-4 * spread, rtol=1e-4)
+    plain = model.encode_visits(rest)[rest.step_visit]
+    assert_close(model.visit_variants(batch).without_code, plain, atol=1e-4 * spread, rtol=1e-4)

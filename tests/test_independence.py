@@ -22,8 +22,8 @@ def samples_by_task(folder, source, patients, features):
     for task in TASKS[1:4] if source == "diabetes130" else TASKS:
         end = [] if source == "diabetes130" else ["data.end=2020-06-15"]
         cohort = cohort_of(*data, *end, f"task={task}", *[f"task.path={folder}/labels.csv"] * (task == "labels"))
-        records, codes = cohort.records, cohort.records.codes
-        entries = list(zip(codes.visit, codes.token.text().to_pylist(), np.nan_to_num(codes.number), strict=True))
+        records, codes = cohort.records, cohort.tokens.events
+        entries = list(zip(codes.visit, codes.code.text().to_pylist(), np.nan_to_num(codes.value), strict=True))
 
         def read(last, records=records, entries=entries):
             history = np.flatnonzero(records.visits.patient[: last + 1] == records.visits.patient[last])
@@ -31,7 +31,9 @@ def samples_by_task(folder, source, patients, features):
 
         found[task] = sorted(
             (int(records.patients.id[patient].as_py()), records.visits.id[last].as_py(), bool(label), read(last))
-            for patient, last, label in zip(cohort.patient, cohort.samples.last, cohort.samples.label, strict=True)
+            for patient, last, label in zip(
+                cohort.samples.patient, cohort.samples.last, cohort.samples.label, strict=True
+            )
         )
     return found
 

@@ -14,7 +14,7 @@ from mlrl import api
 from mlrl.cohort.outcomes import OUTCOMES
 from mlrl.cohort.splits import TRAIN
 from mlrl.data.batch import Batch
-from mlrl.data.datamodule import CohortData
+from mlrl.data.datamodule import CohortDataModule
 from mlrl.scoring.saved import SavedModel
 
 every_model = pytest.mark.parametrize("model", MODELS)
@@ -96,18 +96,19 @@ def test_other_patients_codes_do_not_reach_the_weights(model, planted_file, tmp_
 
 def test_pretraining_reads_each_training_visit_once(planted_file):
     cohort = cohort_of(*table_overrides(planted_file), "data.max_visits=2")
-    data, training = CohortData(cohort, 50, 0), np.flatnonzero(cohort.split[cohort.records.visits.patient] == TRAIN)
+    data, training = (
+        CohortDataModule(cohort, 50, 0),
+        np.flatnonzero(cohort.split[cohort.records.visits.patient] == TRAIN),
+    )
     histories = data.whole_histories()
     assert histories.visits().tolist() == training.tolist()
-    assert (
-        data.timelines.patient[histories.last] == data.timelines.patient[histories.last + 1 - histories.lengths]
-    ).all()
+    assert (data.store.patient[histories.last] == data.store.patient[histories.last + 1 - histories.lengths]).all()
     assert data.every_visit().last.tolist() == training.tolist()
-    assert data.every_visit().outcomes.shape == (len(training), len(OUTCOMES))
+    assert data.every_visit().targets.shape == (len(training), 1 + len(OUTCOMES))
 
 
 def test_an_epoch_serves_each_sample_once_as_padded_tensors(planted_file):
-    data = CohortData(cohort_of(*table_overrides(planted_file)), 50, 0)
+    data = CohortDataModule(cohort_of(*table_overrides(planted_file)), 50, 0)
     batches = list(data.train_dataloader())
     assert sum(map(len, batches)) == len(data.train)
     assert max(map(len, batches)) <= 50

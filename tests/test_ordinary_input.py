@@ -58,7 +58,7 @@ def test_a_code_that_fits_both_versions_follows_its_visit(tmp_path):
 def test_a_repeated_omop_row_is_counted_and_a_differing_one_refused(cases, tmp_path):
     cohort = cohort_of("data=omop", f"data.path={cases}/omop_repeated_row", *READMISSION)
     assert labels_of(cohort) == {"11": 1, "12": 0}
-    assert cohort.facts.excluded["repeated rows of a visit"] == 1
+    assert cohort.metadata.excluded["repeated rows of a visit"] == 1
     for path in (cases / "omop_repeated_row").iterdir():
         (tmp_path / path.name).write_text(path.read_text().replace("2020-03-19", "2020-03-20", 1))
     with pytest.raises(MlrlError, match="'12' is an id that stands in rows that differ"):

@@ -16,6 +16,7 @@ from helpers import TRAIN, planted_table, quick, table_cohort, table_overrides
 from wandb_files import read_run
 
 from mlrl import api
+from mlrl.cohort.fingerprints import fingerprints
 from mlrl.evaluation.calibration import calibration_bins
 from mlrl.files import locked
 
@@ -165,7 +166,7 @@ def test_a_run_without_its_model_is_not_finished(trained, tmp_path, mlrl):
 def test_swapping_two_numeric_columns_changes_the_fingerprint(tmp_path):
     table = planted_table(30).assign(a=lambda frame: frame.index % 7, b=lambda frame: (frame.index + 3) % 7)
     first, swapped = (
-        table_cohort(tmp_path, frame, "data.columns.encounter=[a,b]").fingerprints()["inputs_fingerprint"]
+        fingerprints(table_cohort(tmp_path, frame, "data.columns.encounter=[a,b]"))["inputs_fingerprint"]
         for frame in (table, table.rename(columns={"a": "b", "b": "a"}))
     )
     assert first != swapped

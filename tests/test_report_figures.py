@@ -14,7 +14,7 @@ from mlrl.report import figures
 from mlrl.report.comparison import compare
 from mlrl.report.runs import find_runs
 from mlrl.report.subgroups import pooled_subgroups
-from mlrl.scoring.migration import from_format_1
+from mlrl.scoring.migration import card_from_format_1
 from mlrl.stored import read_result, read_run
 
 
@@ -95,12 +95,12 @@ def test_diabetes_age_groups_hold_whole_bands(real_data):
 def test_a_category_is_never_named_after_another_code(real_data):
     names = cohort_of(
         "data=mimic4", f"data.path={real_data}/mimic4_demo", "data.features=[diagnoses,procedures]"
-    ).facts.names
+    ).metadata.names
     assert not names.keys() & {"icd9:V58", "icd9:401", "icd9proc:08"}
     assert names["icd10pcs:0CR"] == "Mouth and Throat, Replacement"
     card = json.loads((ROOT / "tests/fixtures/format1/model/model.json").read_text())
     card["names"] = {"icd9:V58": "includes V580: Radiotherapy", "icd10:I50": "Heart failure"}
-    assert from_format_1(card, None)["names"] == {"icd10:I50": "Heart failure"}
+    assert card_from_format_1(card, None)["tokenizer"]["names"] == {"icd10:I50": "Heart failure"}
 
 
 def test_marks_of_death_are_counted_by_visit(tmp_path):
@@ -115,7 +115,7 @@ def test_marks_of_death_are_counted_by_visit(tmp_path):
         "data.features=all",
     )
     assert (
-        cohort.facts.excluded["tokens that mark a death"]
+        cohort.metadata.excluded["tokens that mark a death"]
         == table["visit_id"][last_of_dead].nunique()
         < last_of_dead.sum()
     )

@@ -73,7 +73,7 @@ def test_hundreds_of_whole_numbers_are_pointed_out(tmp_path):
     table = planted_table(100).assign(DRG=lambda frame: frame.index % 300)
     assert (
         "DRG holds 300 different whole numbers"
-        in table_cohort(tmp_path, table, "data.columns.encounter=[DRG]").facts.notes[0]
+        in table_cohort(tmp_path, table, "data.columns.encounter=[DRG]").metadata.notes[0]
     )
 
 
@@ -159,8 +159,8 @@ def test_the_meds_demos_drugs_join_the_stays_that_they_fall_in(real_data):
     stays = pd.read_csv(real_data / "mimic4_demo/hosp/admissions.csv.gz", parse_dates=["admittime", "dischtime"])
     pairs = drugs.reset_index(drop=True).reset_index().merge(stays, on="subject_id")
     inside = pairs.query("admittime <= time <= dischtime")["index"].nunique()
-    assert len(drugs) == 14_180 == len(records.codes) + records.facts.excluded["drugs rows with no known visit"]
-    assert inside <= len(records.codes) <= inside * 1.01  # the rest are dated at midnight on a day of admission
+    assert len(drugs) == 14_180 == len(records.events) + records.metadata.excluded["drugs rows with no known visit"]
+    assert inside <= len(records.events) <= inside * 1.01  # the rest are dated at midnight on a day of admission
 
 
 def test_meds_events_with_no_visit_id_are_placed_one_by_one(tmp_path):

@@ -55,7 +55,7 @@ def test_meds_gives_the_same_samples_as_mimic4(real_data):
     mimic = cohort_of("data=mimic4", f"data.path={real_data}/mimic4_demo", "task=next_visit_mortality")
     meds = ["data=meds", f"data.path={real_data}/mimic4_demo_meds", "task=next_visit_mortality"]
     assert samples_of(cohort_of(*meds)) == samples_of(mimic)
-    assert mimic.facts.names["icd10:I50"] == "Heart failure"
+    assert mimic.metadata.names["icd10:I50"] == "Heart failure"
     own_split = cohort_of(*meds, f"data.splits={real_data}/mimic4_demo_meds/metadata/subject_splits.parquet")
     assert (own_split.split == TEST).sum() == 10
 
@@ -100,7 +100,7 @@ def test_an_icd9_model_reads_mimic4_only_through_the_map(real_data, tmp_path, ml
     assert "data.icd_map" in mlrl(*command, fails=True)
     mapping = f"data.icd_map={real_data}/gem/2018_I10gem.txt"
     assert "Wrote 100 probabilities" in mlrl(*command, mapping)
-    mapped, unmapped = cohort_of(*command[2:4], mapping).facts.noted.values()
+    mapped, unmapped = cohort_of(*command[2:4], mapping).metadata.noted.values()
     assert mapped / (mapped + unmapped) >= 0.98
 
 
@@ -126,9 +126,9 @@ def test_mimic3_in_the_full_releases_spelling(tmp_path):
     cohort = cohort_of("data=mimic3", f"data.path={tmp_path}", "data.features=[diagnoses,labs]")
     first = ["abnormal_lab:1", "icd9:038", "icd9:428"]
     assert samples_of(cohort) == {("1", "10"): (1, [first]), ("1", "11"): (1, [first, []])}
-    assert cohort.facts.names == {"icd9:038": "Blood poisoning"}
+    assert cohort.metadata.names == {"icd9:038": "Blood poisoning", "icd9:4280": "Weak heart"}
     assert cohort.records.visits.age.tolist() == [90] * 3
-    assert dict(cohort.facts.excluded) == {
+    assert dict(cohort.metadata.excluded) == {
         "diagnoses rows with no known visit": 1,
         "labs rows with no known visit": 1,
         "labs rows dated after their visit's discharge": 1,
@@ -176,7 +176,7 @@ def test_omop(tmp_path, destination, marker):
         ["condition:316139"],
         ["abnormal_lab:5"],
     ]
-    assert cohort_of("data=omop", path).facts.names == {"condition:316139": "Heart failure"}
+    assert cohort_of("data=omop", path).metadata.names == {"condition:316139": "Heart failure"}
 
 
 MEDS = {
@@ -270,4 +270,4 @@ def test_diabetes_is_fetched_once_and_checked(uci, tmp_path, monkeypatch):
 def test_a_file_in_the_diabetes_layout_is_not_taken_for_public(tmp_path):
     cohort = cohort_of("data=diabetes130", write(tmp_path, diabetic_data=DIABETES), "task=readmission")
     assert labels_of(cohort) == {"99": 1}
-    assert not cohort.facts.public
+    assert not cohort.metadata.public

@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 import torch
-from helpers import MODELS, cohort_of, config_of, quick, table_overrides
+from helpers import NEURAL_MODELS, cohort_of, config_of, quick, table_overrides
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
@@ -12,11 +12,9 @@ from torch.utils._pytree import tree_leaves
 from mlrl import api
 from mlrl.data import histories
 from mlrl.data.batch import Batch
-from mlrl.data.datamodule import CohortData
+from mlrl.data.datamodule import CohortDataModule
 from mlrl.models import build_model, ops
-from mlrl.models.base import Descent, Optimizer
 
-NEURAL_MODELS = [name for name in MODELS if name not in ("lr", "lightgbm")]
 WIDE = {name: ["model.width=32"] for name in ("mlrl", "med2vec", "transformer")}
 
 
@@ -31,16 +29,16 @@ def stages(name, cohort, *overrides, device="cpu"):
     model = build_model(config_of(*quick(name), *overrides)["model"], cohort.vocabulary).to(device)
     for parameter in model.parameters():
         parameter.data += 0.1 * torch.randn_like(parameter)  # some start at zero, which would hide gradients
-    data = CohortData(cohort, 100, 0)
-    for stage in model.stages():
-        if isinstance(stage, Descent):
-            data.reads = stage.reads
-            model.begin(stage, Optimizer())
-            yield model, data
+    data = CohortDataModule(cohort, 100, 0)
+    for stage in [*model.pretraining_stages(), model.outcome_stage()]:
+        with model.in_stage(stage):
+            yield model, data.training_loader(stage.reads, stage.in_parts)
 
 
-def first_batch(data):
-    return next(iter(data.train_dataloader()))
+def first_batch(loader):
+    """As a list of parts."""
+    batch = next(iter(loader))
+    return [batch] if isinstance(batch, Batch) else batch
 
 
 def gradients(model, loss):
@@ -53,9 +51,9 @@ def test_a_batch_in_parts_has_the_whole_batchs_loss_and_gradients(name, cohort, 
     whole = first_batch(data)
     monkeypatch.setattr(histories, "CODES_PER_TRAINING_PART", 300)
     parts = first_batch(data)
-    assert isinstance(whole, Batch)
+    assert len(whole) == 1
     assert len(parts) > 2
-    losses = [model.eval().training_step(batch) for batch in (whole, parts)]
+    losses = [model.eval().loss_over(batch) for batch in (whole, parts)]
     assert_close(*losses)
     assert_close(*(gradients(model, loss) for loss in losses))
 
@@ -67,7 +65,7 @@ def test_a_part_that_is_computed_again_drops_out_the_same_units(cohort, monkeypa
     torch.manual_seed(1)
     held = gradients(model, sum(model.loss(part) * len(part) for part in parts) / sum(map(len, parts)))
     torch.manual_seed(1)
-    assert_close(gradients(model, model.training_step(parts)), held)
+    assert_close(gradients(model, model.loss_over(parts)), held)
 
 
 def test_training_in_parts_gives_the_same_run(planted_file, tmp_path, monkeypatch):
@@ -85,7 +83,7 @@ def test_bfloat16_gives_nearly_the_same_loss_and_gradients(name, cohort, monkeyp
         for mixed in (False, True):
             torch.manual_seed(1)
             with torch.autocast("cpu", torch.bfloat16, enabled=mixed):
-                loss = model.eval().training_step(first_batch(data))
+                loss = model.eval().loss_over(first_batch(data))
             results.append((loss.item(), torch.cat([values.flatten() for values in gradients(model, loss)])))
         (loss, gradient), (mixed_loss, mixed_gradient) = results
         assert mixed_loss == pytest.approx(loss, rel=0.02)
@@ -106,8 +104,8 @@ def test_a_step_neither_reads_from_the_device_nor_copies_to_it(name, cohort, mon
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: contextlib.nullcontext())  # which knows no meta device
     sampled = ["model.sampled_codes=8"] if name in ("med2vec", "deep_patient") else []
     for model, data in stages(name, cohort, *sampled, device="meta"):
-        batch = first_batch(data).to(torch.device("meta"))
+        batch = [part.to("meta") for part in first_batch(data)]
         with OnlyOnTheDevice():
-            model.training_step(batch).backward()
+            model.loss_over(batch).backward()
         assert any(parameter.grad is not None for parameter in model.parameters())
         model.zero_grad()

@@ -18,7 +18,7 @@ from mlrl.analysis import representations
 from mlrl.commands import common
 from mlrl.commands.dashboard import workspace
 from mlrl.config import CONF
-from mlrl.data.datamodule import CohortData
+from mlrl.data.datamodule import CohortDataModule
 from mlrl.report.tables import latex
 from mlrl.scoring.saved import SavedModel
 
@@ -187,7 +187,7 @@ def test_probes_fill_table_5(trained, tmp_path, mlrl):
 
 @pytest.mark.parametrize("raw", [True, False], ids=["raw", "vectors"])
 def test_sequences_past_the_memory_bound_are_computed_again(raw, trained, planted_file, monkeypatch):
-    data = CohortData(cohort_of(*table_overrides(planted_file)), 1, 0)
+    data = CohortDataModule(cohort_of(*table_overrides(planted_file)), 1, 0)
     arguments = None if raw else SavedModel.load(trained().folder).module, [data.train], 30
     (whole,) = representations.represent(*arguments)
     monkeypatch.setattr(representations, "MOST_HELD_STEPS", 700)

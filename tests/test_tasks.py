@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mlrl.cohort.describe import describe
+from mlrl.cohort.fingerprints import fingerprints
 from mlrl.cohort.splits import LEFT_OUT, TEST, TRAIN, VAL
 from mlrl.errors import MlrlError
 
@@ -31,7 +32,7 @@ def test_the_order_of_rows_changes_no_sample_and_no_split(tmp_path):
     )
     assert samples_of(first) == samples_of(second)
     assert first.splits_table().equals(second.splits_table())
-    assert first.fingerprints() == second.fingerprints()
+    assert fingerprints(first) == fingerprints(second)
 
 
 @pytest.mark.parametrize(("admitted", "label"), [("2020-02-15", 1), ("2020-03-11 10:00", 1), ("2020-03-11 10:01", 0)])
@@ -70,7 +71,13 @@ def test_each_reason_for_no_forecast_is_counted(tmp_path):
         ),
     )
     assert set(labels_of(cohort)) == {"4", "6"}
-    assert sorted(count for reason, count in cohort.facts.excluded.items() if "tokens" not in reason) == [1, 1, 1, 1, 2]
+    assert sorted(count for reason, count in cohort.metadata.excluded.items() if "tokens" not in reason) == [
+        1,
+        1,
+        1,
+        1,
+        2,
+    ]
 
 
 def test_a_stay_that_has_not_ended_is_a_readmission_with_no_known_outcome(tmp_path):
@@ -127,7 +134,7 @@ def test_labels_read_the_visits_discharged_by_their_time(tmp_path):
     )
     cohort = table_cohort(tmp_path, text, "task=labels", f"task.path={labels}")
     assert labels_of(cohort) == {"1": 1, "2": 0}
-    assert sum(cohort.facts.excluded.values()) == 2
+    assert sum(cohort.metadata.excluded.values()) == 2
 
 
 stays = st.lists(
@@ -200,8 +207,8 @@ def test_nothing_after_a_forecast_reaches_its_input(tmp_path, drawn, day, task):
     def inputs(frame):
         """Raw tokens and numbers, since the bins are fitted on other patients too."""
         cohort = table_cohort(tmp_path, with_a_dated_death(frame), f"task={task}", *RICH)
-        codes, visits = cohort.records.codes, cohort.records.visits
-        entries = list(zip(codes.visit, codes.token.text().to_pylist(), map(str, codes.number), strict=True))
+        codes, visits = cohort.tokens.events, cohort.records.visits
+        entries = list(zip(codes.visit, codes.code.text().to_pylist(), map(str, codes.value), strict=True))
         return {
             visits.id[last].as_py(): sorted(
                 (visits.id[v].as_py(), *entry)
@@ -276,7 +283,7 @@ def test_what_the_limits_cut_is_counted(tmp_path):
     assert len(cohort.vocabulary.tokens) == 6
     assert max(len(visits) for _, visits in samples_of(cohort).values()) == 2
     cut_samples = (planted_table(100).groupby("patient_id")["visit_id"].nunique() - 2).clip(lower=0).sum()
-    assert sorted(cohort.facts.noted.values()) == sorted([21 - 5, cut_samples])
+    assert sorted(cohort.metadata.noted.values()) == sorted([21 - 5, cut_samples])
 
 
 def test_synthetic_data_is_shaped_like_the_papers_cohort():
@@ -291,4 +298,4 @@ def test_synthetic_data_is_shaped_like_the_papers_cohort():
     }
     assert describe(cohort)["table1"] == pytest.approx(paper, rel=0.02)
     assert 35 <= np.bincount(cohort.records.visits.patient).max() <= 45
-    assert cohort_of("task=mortality_paper", "seed=5").fingerprints() == cohort.fingerprints()
+    assert fingerprints(cohort_of("task=mortality_paper", "seed=5")) == fingerprints(cohort)

@@ -13,7 +13,7 @@ from mlrl import api
 from mlrl.cohort.splits import CohortSettings
 from mlrl.evaluation.metrics import metrics
 from mlrl.models import ops
-from mlrl.sources.settings import SourceSettings
+from mlrl.sources.source import Source
 
 
 def test_the_run_folder(trained):
@@ -37,7 +37,7 @@ def test_the_run_folder(trained):
 
 
 def test_the_api_and_the_config_files_have_the_same_data_defaults():
-    defaults = SourceSettings(name="table").model_dump(exclude={"path", "conventions"}) | CohortSettings().model_dump()
+    defaults = Source(name="table").model_dump(exclude={"path", "conventions"}) | CohortSettings().model_dump()
     assert defaults.items() <= config_of("data=table", "data.path=x")["data"].items()
 
 
@@ -96,7 +96,8 @@ def test_the_papers_protocol_is_shown_beside_its_figures(real_data, tmp_path):
         (["threshold=2"], "threshold=2: use prevalence"),
         (["model.width=50"], "multiple of model.heads"),
         (["trainer.max_epochs=0"], "trainer.max_epochs=0"),
-        (["trainer.precision=7"], "Lightning refuses the trainer settings"),
+        (["trainer.precision=7"], "trainer.precision=7 is refused"),
+        (["trainer.accelerator=abacus"], "Change trainer.accelerator=abacus"),
         (["task.min_age=200"], "finds no sample"),
         (["data.patients=3"], "each split needs both"),
         (["resume=nowhere"], "holds no run"),
@@ -135,6 +136,8 @@ def test_imports_point_down():
     layers = [
         "api",
         "cli",
+        "help",
+        "compose",
         "commands",
         "report",
         "analysis",
@@ -145,7 +148,11 @@ def test_imports_point_down():
         "data",
         "cohort",
         "sources",
+        "plugins",
+        "registry",
+        "isolation",
         "stored",
+        "results",
         "outputs",
         "overrides",
         "config",

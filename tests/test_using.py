@@ -163,7 +163,7 @@ def test_a_damaged_or_newer_model_gets_a_clear_message(tmp_path, name, damage, m
 
 @pytest.mark.parametrize("name", ["os.system", "..cli", "layers"])
 def test_a_model_name_cannot_reach_other_code(name):
-    with pytest.raises(api.MlrlError, match="no model called"):
+    with pytest.raises(api.MlrlError, match="needs the plug-in"):
         build_model({"name": name}, Vocabulary([], {}))
 
 

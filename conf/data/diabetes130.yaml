@@ -7,4 +7,4 @@ defaults:
 data:
   name: diabetes130
 task:
-  min_age: 0
+  min_age: 0 # younger patients give no sample

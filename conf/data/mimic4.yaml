@@ -3,4 +3,4 @@ defaults:
   - _self_
 
 name: mimic4
-observation_stays: null # inpatient, unless set to outpatient
+observation_stays: null # outpatient, or else they count as inpatient

@@ -4,5 +4,5 @@ defaults:
 
 name: omop
 codes: standard # or icd, which needs the concept table
-inpatient_concepts: null # inpatient visits, and emergency or observation visits over two midnights; or a list
-condition_types: null # every type counts
+inpatient_concepts: null # visit concepts that are stays; null has inpatient visits, and emergency or observation over two midnights
+condition_types: null # condition type concepts to read; null reads every type

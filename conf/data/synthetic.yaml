@@ -3,5 +3,5 @@ defaults:
   - _self_
 
 name: synthetic
-patients: 7537
-seed: 0
+patients: 7537 # how many to make up
+seed: 0 # for drawing them

@@ -1,2 +1,2 @@
 name: next_visit_mortality
-min_age: 18
+min_age: 18 # younger patients give no sample

@@ -9,7 +9,7 @@ import torch
 
 from mlrl.analysis.occlusion import occlude, single_codes
 from mlrl.arrays import ranges
-from mlrl.cohort.cohort import identify
+from mlrl.cohort.samples import Anchors, identify
 from mlrl.data.histories import Histories
 from mlrl.errors import MlrlError
 from mlrl.scoring.inputs import Inputs
@@ -23,19 +23,20 @@ def chosen_histories(inputs: Inputs, patients: Sequence[str] | None = None, samp
     That is the risk that `predict` gives or, for a patient who has died, the last one before the death.
     """
     latest, every = Moments.of(inputs, "latest_visit"), Moments.of(inputs, "every_visit")
-    last_scored = last_of_each_patient(inputs.records, every.visit[every.scored])
+    last_scored = last_of_each_patient(inputs.records, every.last[every.scored])
     visit = np.where(latest.scored | inputs.records.patients.dead, last_scored, BLANK)
     if not patients:
         visit = visit[visit != BLANK]
         if not len(visit):
             raise MlrlError(f"Nobody in this data has a risk to explain: {latest.reason.text()[0].as_py()}.")
-        return inputs.histories(np.sort(np.random.default_rng(0).permutation(visit)[:sample]))
+        drawn = np.random.default_rng(0).permutation(visit)[:sample]
+        return inputs.histories(Anchors.at_end_of(inputs.records, np.sort(drawn)))
     rows = Column.of(list(patients)).ids_in(inputs.records.patients.id)
     for name, row in zip(patients, rows, strict=True):
         if row == BLANK or visit[row] == BLANK:
             reason = "not in this data" if row == BLANK else latest.reason.text()[row].as_py()
             raise MlrlError(f"patients names {name!r}, who has no risk to explain: {reason}.")
-    return inputs.histories(np.unique(visit[rows]))
+    return inputs.histories(Anchors.at_end_of(inputs.records, np.unique(visit[rows])))
 
 
 @torch.inference_mode()
@@ -44,11 +45,11 @@ def explain(inputs: Inputs, histories: Histories) -> pd.DataFrame:
     model = inputs.model
     parts = zip(*(occlude(model.module, batch) for batch in histories.batches()), strict=True)
     logit, attention, without_code, without_visit = (torch.cat(part).double().numpy() for part in parts)
-    visits, timelines = histories.visits(), histories.timelines
-    sample, sizes = np.repeat(np.arange(len(histories)), histories.lengths), np.diff(timelines.offsets)[visits]
+    visits, store = histories.visits(), histories.store
+    sample, sizes = np.repeat(np.arange(len(histories)), histories.lengths), np.diff(store.offsets)[visits]
     step, slot, removed = single_codes(sizes)
     calibration, own = model.card.calibration, sample[step]
-    token = np.append(timelines.tokens, 0)[timelines.offsets[visits[step]] + slot]
+    token = np.append(store.tokens, 0)[store.offsets[visits[step]] + slot]
     code = pa.array(model.vocabulary.tokens).take(pa.array(token, mask=removed == 0)).to_pandas()
     return identify(
         inputs.records,
@@ -56,7 +57,7 @@ def explain(inputs: Inputs, histories: Histories) -> pd.DataFrame:
         visit_number=ranges(np.ones_like(histories.lengths), histories.lengths)[step],
         discharged=inputs.records.visits.discharged[visits[step]],
         code=code,
-        name=code.map(inputs.records.facts.names | model.card.names).astype("string"),
+        name=code.map(inputs.records.metadata.names | model.card.tokenizer.names).astype("string"),
         effect=calibration(logit[own]) - calibration(without_code),
         effect_log_odds=calibration.slope * (logit[own] - without_code),
         visit_effect=(calibration(logit[sample]) - calibration(without_visit))[step],

@@ -11,8 +11,7 @@ from torch import Tensor
 from mlrl.arrays import Array, offsets_of, ranges
 from mlrl.data.batch import Batch
 from mlrl.data.histories import bounded_batches
-from mlrl.models.base import Model
-from mlrl.models.mlrl import MLRL
+from mlrl.models.base import Model, VisitVariants
 
 
 class Occluded(NamedTuple):
@@ -30,12 +29,11 @@ def single_codes(sizes: Array) -> tuple[Array, Array, Array]:
 
 
 def occlude(model: Model, batch: Batch) -> Occluded:
-    if type(model) is MLRL:  # encoding its visits again for each code would cost the cube of their size
-        intact = model.visit_vectors(batch)
-        vectors = torch.cat([intact, model.visit_vectors_without_each_code(batch), torch.zeros_like(intact[:1])])
-        output, without = model.read_visits(intact, batch), partial(_from_vectors, model, vectors, batch)
-    else:
+    variants = model.visit_variants(batch)
+    if variants is None:
         output, without = model(batch), partial(_encoded_again, model, batch)
+    else:
+        output, without = variants.read(variants.intact, batch), partial(_from_vectors, variants, batch)
     sizes = batch.visit_offsets.diff()[batch.step_visit].numpy()
     return Occluded(
         output.logit,
@@ -76,13 +74,15 @@ def _encoded_again(model: Model, batch: Batch, step: Array, slot: Array, count: 
     return torch.cat(logits)
 
 
-def _from_vectors(model: MLRL, vectors: Tensor, batch: Batch, step: Array, slot: Array, count: Array) -> Tensor:
-    """The same where one code is cut, or all. `vectors` has V intact visits, K that lack a code, and an empty one."""
+def _from_vectors(known: VisitVariants, batch: Batch, step: Array, slot: Array, count: Array) -> Tensor:
+    """The same from visit vectors that the model has worked out, where one code is cut or all."""
+    # V intact visits, K that lack a code, and an empty one.
+    vectors = torch.cat([known.intact, known.without_code, torch.zeros_like(known.intact[:1])])
     code = batch.visit_offsets.numpy()[batch.step_visit.numpy()[step]] + slot
     changed = np.where(count == 1, batch.visit_count + code, len(vectors) - 1)
     logits = []
     for rows, intact, histories in _variants(batch, step, np.ones_like(step)):
         store = np.concatenate([intact, changed[rows]])  # a visit's one token is its row of `vectors`
         variants = Batch.gather(store, np.arange(len(store) + 1), *histories)
-        logits.append(model.read_visits(vectors.index_select(0, variants.tokens), variants).logit)
+        logits.append(known.read(vectors.index_select(0, variants.tokens), variants).logit)
     return torch.cat(logits)

@@ -24,8 +24,9 @@ from mlrl.analysis.representations import BATCH_SIZE, Represented
 from mlrl.arrays import Array
 from mlrl.data.batch import Batch
 from mlrl.evaluation.calibration import Calibration
-from mlrl.models.layers import BiLSTM, MultiHotBiLSTM, pool
+from mlrl.models.layers import pool
 from mlrl.models.ops import Linear
+from mlrl.models.recurrent import BiLSTM, MultiHotBiLSTM
 
 Classifier = Literal["lr", "mlp", "lstm", "rf", "svm"]
 MOST_EPOCHS, PATIENCE, LSTM_WIDTH, LANDMARKS = 30, 3, 64, 500

@@ -46,7 +46,7 @@ def represent(model: Model | None, splits: Sequence[Histories], vocabulary_size:
 
 
 def _split(model: Model | None, histories: Histories, vocabulary_size: int) -> Represented:
-    label, count = np.asarray(histories.label), -(-len(histories) // BATCH_SIZE)
+    label, count = histories.label, -(-len(histories) // BATCH_SIZE)
     parts = [histories.take(rows) for rows in np.array_split(np.arange(len(histories)), count)]
     fitting = np.searchsorted(offsets_of(np.array([part.lengths.sum() for part in parts]))[:-1], MOST_HELD_STEPS)
     encoded, rest = [_encode(model, part) for part in parts[:fitting]], parts[fitting:]
@@ -67,6 +67,6 @@ def _encode(model: Model | None, histories: Histories) -> tuple[Any, Sequences]:
     visits = [output.visits for output in outputs if output.visits is not None]
     # Each step has a vector of its own, so it is a visit of its own, and needs no codes.
     batch = Batch.gather(
-        np.empty(0), np.zeros(steps + 1, int), np.arange(steps), histories.lengths, label=histories.label
+        np.empty(0), np.zeros(steps + 1, int), np.arange(steps), histories.lengths, targets=histories.targets
     )
     return torch.cat([output.patient for output in outputs]), (batch, torch.cat(visits) if visits else None)

@@ -8,7 +8,7 @@ import pyarrow as pa
 import torch
 
 from mlrl.arrays import Array
-from mlrl.cohort.cohort import identify
+from mlrl.cohort.samples import Anchors, identify
 from mlrl.errors import MlrlError
 from mlrl.scoring.inputs import Inputs
 from mlrl.scoring.risks import last_of_each_patient
@@ -26,12 +26,13 @@ def history_vectors(inputs: Inputs) -> Iterator[dict[str, pa.Table]]:
     if not len(ended):
         raise MlrlError("No stay in this data has a discharge, and codes are known only then.")
     with torch.inference_mode():
-        example = model.module(next(inputs.histories(ended[:1]).batches()))
+        example = model.module(next(inputs.histories(Anchors.at_end_of(records, ended[:1])).batches()))
     if example.patient is None:
         raise MlrlError(f"model={model.card.model['name']} learns no patient, visit or code vectors. Try model=mlrl.")
     last_visit = last_of_each_patient(records, ended)
     is_latest = last_visit[records.visits.patient] == np.arange(len(records.visits))
-    histories = inputs.histories(np.flatnonzero(is_latest) if example.visits is None else ended)
+    wanted = np.flatnonzero(is_latest) if example.visits is None else ended
+    histories = inputs.histories(Anchors.at_end_of(records, wanted))
     for rows in histories.bounded_rows():
         batch, last = histories[rows], histories.last[rows]
         with torch.inference_mode():
@@ -50,7 +51,7 @@ def code_vectors(model: SavedModel) -> pa.Table | None:
         return None
     columns = {
         "code": tokens,
-        "name": list(map(model.card.names.get, tokens)),
+        "name": list(map(model.card.tokenizer.names.get, tokens)),
         "chapter": list(map(chapter_of, tokens)),
     }
     return _with_vectors(pd.DataFrame(columns, dtype="string"), vectors.detach().numpy()[1:])

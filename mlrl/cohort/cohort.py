@@ -1,22 +1,22 @@
-"""A cohort: records, a task's samples, the split of the patients and the vocabulary fitted on the training ones."""
+"""A cohort: records, a task's samples, the split of the patients and the tokenizer fitted on the training ones."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from typing import get_args
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
-from mlrl.arrays import Array, digest, rank_in_run
-from mlrl.cohort.samples import Samples, make_samples
+from mlrl.arrays import Array, rank_in_run
+from mlrl.cohort.samples import Samples
 from mlrl.cohort.splits import LEFT_OUT, SPLIT_NAMES, TEST, TRAIN, VAL, CohortSettings, split_patients
-from mlrl.cohort.tasks import Task
-from mlrl.cohort.vocabulary import VisitTokens, Vocabulary, fit_bins
+from mlrl.cohort.task import Task
+from mlrl.cohort.tasks import make_samples
+from mlrl.cohort.tokenizer import Tokenizer
+from mlrl.cohort.vocabulary import VisitTokens, Vocabulary
 from mlrl.errors import MlrlError
-from mlrl.sources.records import Codes, Facts, Records
-from mlrl.sources.settings import SourceSettings
+from mlrl.sources.records import Metadata, Records
+from mlrl.sources.settings import Feature
+from mlrl.sources.source import Source
 from mlrl.sources.times import day_of
 
 SMOKE_TEST_PATIENTS = 10
@@ -31,21 +31,21 @@ class Cohort:
     samples: Samples
     split: Array  # of each patient
     training_visits: Array  # a mask of the visits that anything may be fitted on
+    tokenizer: Tokenizer
     tokens: VisitTokens
-    vocabulary: Vocabulary
-    facts: Facts  # the source's, with this cohort's exclusions added
+    metadata: Metadata  # the source's, with this cohort's exclusions added
 
-    @cached_property
-    def patient(self) -> Array:
-        """Each sample's patient."""
-        return self.records.visits.patient[self.samples.last]
+    @property
+    def vocabulary(self) -> Vocabulary:
+        return self.tokenizer.vocabulary
 
     def rows(self, split: int) -> Array:
-        return np.flatnonzero(self.split[self.patient] == split)
+        """The samples of a split."""
+        return np.flatnonzero(self.split[self.samples.patient] == split)
 
     def patients_by_outcome(self, split: int) -> tuple[int, int]:
         rows = self.rows(split)
-        patient, label = self.patient[rows], self.samples.label[rows]
+        patient, label = self.samples.patient[rows], self.samples.label[rows]
         return len(np.unique(patient[label])), len(np.unique(patient[~label]))
 
     @property
@@ -53,11 +53,11 @@ class Cohort:
         return min(*self.patients_by_outcome(VAL), *self.patients_by_outcome(TEST)) < SMOKE_TEST_PATIENTS
 
     def patient_count(self, split: int) -> int:
-        return len(np.unique(self.patient[self.rows(split)]))
+        return len(np.unique(self.samples.patient[self.rows(split)]))
 
     def check_trainable(self) -> None:
         if not len(self.samples):
-            reasons = "".join(f"\n  {count:,} {reason}" for reason, count in self.facts.excluded.most_common(4))
+            reasons = "".join(f"\n  {count:,} {reason}" for reason, count in self.metadata.excluded.most_common(4))
             raise MlrlError(f"task={self.task.name} finds no sample in this data. Left out:{reasons}")
         for split, name in enumerate(SPLIT_NAMES):
             positive, negative = self.patients_by_outcome(split)
@@ -69,31 +69,6 @@ class Cohort:
                     "is dealt first)."
                 )
 
-    def fingerprints(self) -> dict[str, str]:
-        """Digests of the samples with their labels, of what they read, of their split, and of which are tested."""
-        ids = identify(self.records, self.samples.last)
-        tokens = VisitTokens.of(self.records, {}) if self.vocabulary.bins else self.tokens  # bins differ by fold
-        patients, visits, codes = self.records.patients, self.records.visits, self.records.codes
-        numeric = ~np.isnan(codes.number)
-        numbers = np.bincount(codes.visit[numeric], codes.number[numeric], len(visits)).astype(np.float32)
-        facts = (
-            visits.admitted,
-            visits.discharged,
-            visits.died,
-            visits.inpatient,
-            visits.planned,
-            visits.readmitted,
-            visits.age,
-        )
-        sex = _text_digest(patients.sex.text().fill_null(""))
-        inputs = digest(_text_digest(tokens.names), tokens.ids, tokens.offsets, numbers, sex, *facts)
-        return {
-            "fingerprint": digest(*(_text_digest(pa.array(ids[name])) for name in ids), self.samples.label),
-            "inputs_fingerprint": inputs + _digest_by_field(codes.take(numeric)),
-            "split_fingerprint": digest(self.split[self.patient]),
-            "tested_fingerprint": digest(self.rows(TEST)),
-        }
-
     def splits_table(self) -> pd.DataFrame:
         dealt = np.flatnonzero(self.split != LEFT_OUT)
         return pd.DataFrame(
@@ -104,65 +79,57 @@ class Cohort:
         )
 
 
-def build_cohort(records: Records, task: Task, source: SourceSettings, settings: CohortSettings) -> Cohort:
-    if records.facts.untrainable:
-        raise MlrlError(records.facts.untrainable[0])
-    records = as_read_by(task, records)
-    facts = records.facts.copy()
-    samples = make_samples(records, task, source, facts)
-    split = split_patients(records, samples, settings, source.encoding, facts)
+def build_cohort(records: Records, task: Task, source: Source, settings: CohortSettings) -> Cohort:
+    if records.metadata.untrainable:
+        raise MlrlError(records.metadata.untrainable[0])
+    metadata = records.metadata.copy()
+    tokenizer = Tokenizer(
+        features=_features_for_the_model(source, metadata),
+        code_level=source.code_level,
+        icd10_mapped=source.icd_map is not None,
+        reads_destination=task.is_forecast,
+        max_visits=settings.max_visits,
+    )
+    events = tokenizer.select(records, source.icd_map, metadata)
+    samples = make_samples(records, task, source, metadata)
+    split = split_patients(records, samples, settings, source.encoding, metadata)
     visit_split = split[records.visits.patient]
     keep, training_visits = visit_split[samples.last] != LEFT_OUT, visit_split == TRAIN
-    facts.exclude("samples of patients who are in no split", ~keep)
+    metadata.exclude("samples of patients who are in no split", ~keep)
     if settings.test_after:
         cutoff = np.datetime64(settings.test_after)
         late = (visit_split[samples.last] != TEST) & (day_of(samples.closes) >= cutoff)
-        facts.exclude("training and validation forecasts whose window had not closed by data.test_after", late)
+        metadata.exclude("training and validation forecasts whose window had not closed by data.test_after", late)
         keep &= ~late
         training_visits &= day_of(records.visits.discharged) < cutoff
     samples = samples.take(keep)
-    bins = fit_bins(records, training_visits)
-    tokens = VisitTokens.of(records, bins)
-    vocabulary = Vocabulary.fit(tokens, bins, training_visits, settings.max_vocabulary)
-    facts.note(
+    days_since_visit = samples.days_since_visit(records)[split[samples.patient] == TRAIN]
+    tokenizer, tokens = tokenizer.fit(
+        events, training_visits, days_since_visit, settings.max_vocabulary, metadata.names
+    )
+    metadata.note(
         "samples cut to their latest data.max_visits visits",
         rank_in_run(records.visits.patient)[samples.last] >= settings.max_visits,
     )
-    facts.note(
+    metadata.note(
         "training tokens past data.max_vocabulary, read as unknown",
         np.flatnonzero(tokens.counts(training_visits))[settings.max_vocabulary :] >= 0,
     )
-    return Cohort(records, task, settings, samples, split, training_visits, tokens, vocabulary, facts)
+    return Cohort(records, task, settings, samples, split, training_visits, tokenizer, tokens, metadata)
 
 
-def as_read_by(task: Task, records: Records) -> Records:
-    """Where a patient went after a stay is an input to forecasts only: elsewhere it would give the outcome away."""
-    return records if task.is_forecast or "encounter" not in records.facts.features else records.without_destinations()
+def _features_for_the_model(source: Source, metadata: Metadata) -> list[Feature]:
+    """Those that data.features asks for. Any other that was read joins `metadata.unread_features`."""
+    for feature in source.features:
+        if feature not in (*metadata.features, "all"):
+            raise MlrlError(
+                f"data.features asks for {feature}, which this data lacks. It has: {', '.join(metadata.features)}."
+            )
+    chosen = [feature for feature in metadata.features if feature in source.features or "all" in source.features]
+    others = {*metadata.features, *metadata.unread_features} - set(chosen)
+    metadata.unread_features = [feature for feature in get_args(Feature) if feature in others]
+    return chosen
 
 
 def history_lengths(records: Records, last: Array, max_visits: int) -> Array:
     return np.minimum(rank_in_run(records.visits.patient)[last] + 1, max_visits)
-
-
-def identify(records: Records, visit_rows: Array, **columns: Any) -> pd.DataFrame:
-    """A table of visits, with their patient's id, their own and further columns."""
-    ids = records.patients.id.take(records.visits.patient[visit_rows]), records.visits.id.take(visit_rows)
-    return pd.DataFrame({"patient_id": ids[0].to_pandas(), "visit_id": ids[1].to_pandas(), **columns})
-
-
-def same_fingerprints(saved: Mapping[str, Any], current: Mapping[str, str]) -> bool:
-    """A fingerprint only ever grows at its end, so that one from an earlier format can still be checked."""
-    return all(saved.get(key) and value.startswith(saved[key]) for key, value in current.items())
-
-
-def _digest_by_field(numbers: Codes) -> str:
-    """Of which field holds which number in which visit, whatever the order of the rows. Empty with no numbers."""
-    if not len(numbers):
-        return ""
-    fields = pd.util.hash_array(numbers.token.values.to_numpy(zero_copy_only=False))[numbers.token.rows]
-    cells = pd.DataFrame({"visit": numbers.visit.astype(np.int64), "field": fields, "number": numbers.number})
-    return digest(np.sort(pd.util.hash_pandas_object(cells, index=False).to_numpy()))[:8]
-
-
-def _text_digest(text: pa.Array) -> str:
-    return digest("\0".join(text.to_pylist()))

@@ -1,28 +1,30 @@
 """What `mlrl cohort` writes: the paper's Table 1, the exclusions, and the samples as tokens."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from mlrl.arrays import mask_of, offsets_of, ranges
-from mlrl.cohort.cohort import SMALLEST_GROUP, Cohort, history_lengths, identify
+from mlrl.cohort.cohort import SMALLEST_GROUP, Cohort, history_lengths
+from mlrl.cohort.samples import identify
 from mlrl.cohort.splits import SPLIT_NAMES
 from mlrl.files import replacing
+from mlrl.results import CohortDescription
 
 TOKENS_PER_ROW_GROUP = 2_000_000
 
 
-def describe(cohort: Cohort) -> dict[str, Any]:
+def describe(cohort: Cohort) -> CohortDescription:
     """Table 1 covers the patients who give a sample, with all of their visits. Too few of them are only counted."""
-    records, tokens, label, facts = cohort.records, cohort.tokens, cohort.samples.label, cohort.facts
-    sampled = mask_of(cohort.patient, len(records.patients))
+    records, tokens, label, metadata = cohort.records, cohort.tokens, cohort.samples.label, cohort.metadata
+    sampled = mask_of(cohort.samples.patient, len(records.patients))
     theirs = sampled[records.visits.patient]
     sizes = tokens.sizes[theirs]
     table1: dict[str, float] = {"patients": int(sampled.sum()), "visits": len(sizes)}
-    if sampled.sum() >= SMALLEST_GROUP or facts.public:
+    if sampled.sum() >= SMALLEST_GROUP or metadata.public:
         table1 |= {
             "visits_per_patient": round(len(sizes) / max(int(sampled.sum()), 1), 2),
             "distinct_codes": int(np.count_nonzero(tokens.counts(theirs))),
@@ -31,12 +33,12 @@ def describe(cohort: Cohort) -> dict[str, Any]:
         }
     return {
         "task": cohort.task.in_words(),
-        "synthetic": facts.synthetic,
-        "features": facts.features,
-        "unread_features": facts.unread_features,
-        "unused_columns": facts.unused_columns,
-        "end": facts.end and facts.end.isoformat(),
-        "end_basis": facts.end_basis,
+        "synthetic": metadata.synthetic,
+        "features": list(cohort.tokenizer.features),
+        "unread_features": list(metadata.unread_features),
+        "unused_columns": metadata.unused_columns,
+        "end": metadata.end.isoformat() if metadata.end else None,
+        "end_basis": metadata.end_basis,
         "patients": len(records.patients),
         "visits": len(records.visits),
         "fatal_visits": int(records.visits.died.sum()),
@@ -45,18 +47,24 @@ def describe(cohort: Cohort) -> dict[str, Any]:
         "positives": int(label.sum()),
         "table1": table1,
         "splits": {
-            name: {"samples": len(rows := cohort.rows(split)), "positives": int(label[rows].sum())}
+            name: {"samples": len(cohort.rows(split)), "positives": int(label[cohort.rows(split)].sum())}
             for split, name in enumerate(SPLIT_NAMES)
         },
-        "excluded": dict(facts.excluded),
-        "noted": dict(facts.noted),
-        "notes": facts.notes,
+        "excluded": dict(metadata.excluded),
+        "noted": dict(metadata.noted),
+        "notes": metadata.notes,
     }
+
+
+def samples_table(cohort: Cohort) -> pd.DataFrame:
+    samples = cohort.samples
+    split = np.take(SPLIT_NAMES, cohort.split[samples.patient])
+    return identify(cohort.records, samples.last, time=samples.time, label=samples.label.astype(np.int8), split=split)
 
 
 def write_samples(cohort: Cohort, path: Path) -> None:
     """Here alone histories are copied, so they are written a bounded part at a time."""
-    tokens, last = cohort.tokens, cohort.samples.last
+    tokens, last, table = cohort.tokens, cohort.samples.last, samples_table(cohort)
     lengths = history_lengths(cohort.records, last, cohort.settings.max_visits)
     visits = pa.LargeListArray.from_arrays(tokens.offsets, tokens.ids)
     part = np.cumsum(tokens.offsets[last + 1] - tokens.offsets[last + 1 - lengths] + lengths) // TOKENS_PER_ROW_GROUP
@@ -67,15 +75,13 @@ def write_samples(cohort: Cohort, path: Path) -> None:
             "label": pa.int8(),
             "split": pa.string(),
             "visits": pa.list_(pa.list_(pa.string())),
+            "time": pa.timestamp("s"),
         }
     )
     with replacing(path, private=True) as draft, pq.ParquetWriter(draft, schema) as writer:
         for rows in np.split(np.arange(len(last)), np.flatnonzero(np.diff(part)) + 1):
             read = visits.take(ranges(last[rows] + 1 - lengths[rows], lengths[rows]))
             named = pa.ListArray.from_arrays(read.offsets.cast(pa.int32()), tokens.names.take(read.values))
-            columns = dict(identify(cohort.records, last[rows]).items()) | {
-                "label": cohort.samples.label[rows].astype(np.int8),
-                "split": pa.array(SPLIT_NAMES).take(cohort.split[cohort.patient[rows]]),
-                "visits": pa.ListArray.from_arrays(offsets_of(lengths[rows]).astype(np.int32), named),
-            }
-            writer.write_table(pa.table(columns).cast(schema))
+            histories = pa.ListArray.from_arrays(offsets_of(lengths[rows]).astype(np.int32), named)
+            part_table = pa.table({**dict(table.iloc[rows].items()), "visits": histories})
+            writer.write_table(part_table.select(schema.names).cast(schema))

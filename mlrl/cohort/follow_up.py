@@ -6,10 +6,10 @@ import numpy as np
 
 from mlrl.arrays import Array, mask_of
 from mlrl.errors import MlrlError
-from mlrl.sources.records import Facts, Records
+from mlrl.sources.records import Metadata, Records
 from mlrl.sources.times import DAY, NO_TIME, day_of, far_future
 
-Outcome = Literal["admission", "death", "death_in_hospital"]
+Followed = Literal["admission", "death", "death_in_hospital"]
 FEWEST_DATES, USUAL_DAYS = 20, 14
 TOO_MANY_MISSING = 20  # expected events whose absence cannot be chance
 RECENT_DAYS, LONG_SILENCE_DAYS = 90, 180
@@ -25,13 +25,13 @@ class End(NamedTuple):
     basis: str
 
 
-def end_of_data(records: Records, outcome: Outcome | None, tally: Facts) -> np.datetime64:
+def end_of_data(records: Records, outcome: Followed | None, tally: Metadata) -> np.datetime64:
     """The last day on which `outcome` would have been recorded, or NaT for data with no calendar. `tally` keeps it.
 
     data.end is taken as stated, with a note if the records speak against it.
     """
-    facts = records.facts
-    stated = End(np.datetime64(facts.end), "as data.end states") if facts.end else None
+    metadata = records.metadata
+    stated = End(np.datetime64(metadata.end), "as data.end states") if metadata.end else None
     try:
         if outcome == "death":
             _check_deaths_outside_hospital(records, tally)
@@ -49,10 +49,16 @@ def end_of_data(records: Records, outcome: Outcome | None, tally: Facts) -> np.d
     return end.day
 
 
-def _found_in(records: Records, outcome: Outcome | None) -> End:
-    facts, visits, death = records.facts, records.visits, records.patients.death
-    if not facts.dated or facts.shifted_dates:
-        return End(NO_TIME, "as its dates are shifted" if facts.dated else "as it has no dates")
+def stated_end(records: Records, tally: Metadata) -> np.datetime64:
+    """For tasks whose labels do not depend on follow-up, so that only data.end cuts them short."""
+    end = end_of_data(records, None, tally)
+    return end if records.metadata.end else NO_TIME
+
+
+def _found_in(records: Records, outcome: Followed | None) -> End:
+    metadata, visits, death = records.metadata, records.visits, records.patients.death
+    if not metadata.dated or metadata.shifted_dates:
+        return End(NO_TIME, "as its dates are shifted" if metadata.dated else "as it has no dates")
     dates = np.concatenate([visits.admitted, visits.discharged])
     end = End(last_usual_day(dates), "the last date in the records, strays aside")
     left = np.where(visits.inpatient, visits.discharged, NO_TIME)
@@ -103,7 +109,7 @@ def _died_in_hospital(records: Records) -> Array:
     return mask_of(records.visits.patient[records.visits.died], len(records.patients))
 
 
-def _check_deaths_outside_hospital(records: Records, tally: Facts) -> None:
+def _check_deaths_outside_hospital(records: Records, tally: Metadata) -> None:
     """Where deaths are followed, many are outside hospital. With few deaths in all, their lack may be chance."""
     inside, deaths = _died_in_hospital(records).sum(), records.patients.dead.sum()
     if inside < FEWEST_DEATHS or deaths - inside >= FEW_OUTSIDE * deaths:
@@ -112,7 +118,7 @@ def _check_deaths_outside_hospital(records: Records, tally: Facts) -> None:
         f"{inside:,} of the {deaths:,} deaths in this data are in hospital, so those after a discharge seem not to be "
         "recorded. task=next_visit_mortality needs no others."
     )
-    if inside >= TOO_MANY_MISSING and not records.facts.follow_up_days:  # which states that they were followed
+    if inside >= TOO_MANY_MISSING and not records.metadata.follow_up_days:  # which states that they were followed
         raise DeathsNotRecordedError(problem)
     tally.notes.append(problem)
 

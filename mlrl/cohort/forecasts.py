@@ -5,38 +5,40 @@ from typing import NamedTuple
 import numpy as np
 
 from mlrl.arrays import Array, offsets_of, run_starts
-from mlrl.cohort.tasks import ADULT_AGE, Task
 from mlrl.sources.column import BLANK
 from mlrl.sources.records import Records, Visits
 from mlrl.sources.times import NO_TIME, day_of, days_between, whole_years
 
+ADULT_AGE = 18
 DEAD = "a death is recorded"
 
 
-class Obstacle(NamedTuple):
+class Exclusion(NamedTuple):
+    """A rule that keeps some visits from giving a sample or a risk."""
+
     counted_as: str  # after a number, among a cohort's exclusions
     reason: str  # on the row of a patient who gets no risk
-    applies: Array
+    applies: Array  # a mask of visits
 
 
-def obstacles(records: Records, task: Task) -> list[Obstacle]:
+def discharge_exclusions(records: Records, min_age: int) -> list[Exclusion]:
     """What keeps a visit from giving a forecast, each with a mask of visits. The first that applies is the reason."""
     visits, patients = records.visits, records.patients
     death, age = patients.death[visits.patient], age_at_admission(records)
     deaths_so_far = offsets_of(visits.died)
     fatal_by_now = deaths_so_far[1:] > deaths_so_far[visit_offsets(records)[visits.patient]]
-    undated_death = patients.dead[visits.patient] & np.isnat(death) & records.facts.dated
+    undated_death = patients.dead[visits.patient] & np.isnat(death) & records.metadata.dated
     transfer = days_between(visits.discharged, earliest_later_admission(visits, visits.inpatient)) <= 0
     return [
-        Obstacle("outpatient visits, which are read but not forecast from", "no inpatient stay", ~visits.inpatient),
-        Obstacle("visits at or after a fatal one", DEAD, fatal_by_now),
-        Obstacle("stays with no discharge", "still in hospital", records.open_stays),
-        Obstacle("stays with one date missing or impossible", "the stay has an impossible date", visits.misdated),
-        Obstacle("visits that end after the recorded death", DEAD, day_of(visits.discharged) > day_of(death)),
-        Obstacle("stays of a patient whose death has no usable date", DEAD, undated_death),
-        Obstacle("discharges that are transfers", "transferred to another stay", transfer),
-        Obstacle(f"visits under the age of {task.min_age}", f"under the age of {task.min_age}", age < task.min_age),
-        Obstacle("visits at an unknown age", "the age is unknown", np.isnan(age) & (task.min_age > ADULT_AGE)),
+        Exclusion("outpatient visits, which are read but not forecast from", "no inpatient stay", ~visits.inpatient),
+        Exclusion("visits at or after a fatal one", DEAD, fatal_by_now),
+        Exclusion("stays with no discharge", "still in hospital", records.open_stays),
+        Exclusion("stays with one date missing or impossible", "the stay has an impossible date", visits.misdated),
+        Exclusion("visits that end after the recorded death", DEAD, day_of(visits.discharged) > day_of(death)),
+        Exclusion("stays of a patient whose death has no usable date", DEAD, undated_death),
+        Exclusion("discharges that are transfers", "transferred to another stay", transfer),
+        Exclusion(f"visits under the age of {min_age}", f"under the age of {min_age}", age < min_age),
+        Exclusion("visits at an unknown age", "the age is unknown", np.isnan(age) & (min_age > ADULT_AGE)),
     ]
 
 
@@ -44,6 +46,13 @@ def age_at_admission(records: Records) -> Array:
     """As `visits.age`, but not capped for the oldest."""
     visits = records.visits
     return np.fmax(whole_years(records.patients.birth[visits.patient], visits.admitted), visits.age)
+
+
+def unknown_endings(records: Records) -> Array:
+    """A mask of the stays that are still going on, or that a death could have ended for all that the records say."""
+    visits = records.visits
+    unmarked = visits.misdated & ~visits.survived & records.patients.dead[visits.patient]
+    return (records.open_stays | unmarked) & ~visits.died
 
 
 def visit_offsets(records: Records) -> Array:

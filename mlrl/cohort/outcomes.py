@@ -7,15 +7,15 @@ import numpy as np
 from mlrl.arrays import Array
 from mlrl.cohort.cohort import Cohort
 from mlrl.cohort.follow_up import DeathsNotRecordedError
-from mlrl.cohort.forecasts import next_among
-from mlrl.cohort.samples import RULES, unknown_endings
-from mlrl.cohort.tasks import Task, refusal
+from mlrl.cohort.forecasts import next_among, unknown_endings
+from mlrl.cohort.task import Forecast
+from mlrl.cohort.tasks import Mortality, NextVisitMortality, Readmission
 from mlrl.sources.column import BLANK
-from mlrl.sources.records import Facts
+from mlrl.sources.records import Metadata
+from mlrl.sources.source import Source
 from mlrl.sources.times import day_of
 
-FORECASTS = {"next_visit_mortality": None, "readmission": 30, "mortality": 90}
-OUTCOMES = ("died_in_visit", "returns", *FORECASTS)
+OUTCOMES = ("died_in_visit", "returns", "next_visit_mortality", "readmission", "mortality")
 
 
 def visit_outcomes(cohort: Cohort) -> Array:
@@ -26,12 +26,17 @@ def visit_outcomes(cohort: Cohort) -> Array:
         known = visits.inpatient & ~unknown_endings(records)
         outcomes[known, 0] = visits.died[known]
     outcomes[~visits.died, 1] = (next_among(visits, visits.inpatient & cohort.training_visits) != BLANK)[~visits.died]
-    for name, days in FORECASTS.items():
-        task = Task.parse({"name": name, "days": days, "min_age": cohort.task.min_age})
-        if refusal(records, task):
+    min_age = cohort.task.min_age if isinstance(cohort.task, Forecast) else 0
+    forecasts = {
+        "next_visit_mortality": NextVisitMortality(name="next_visit_mortality", min_age=min_age),
+        "readmission": Readmission(name="readmission", days=30, min_age=min_age),
+        "mortality": Mortality(name="mortality", days=90, min_age=min_age),
+    }
+    for name, task in forecasts.items():
+        if task.refusal(records):
             continue
         with suppress(DeathsNotRecordedError):
-            samples = RULES[name](records, task, Facts())
+            samples = task.samples(records, Source(name=""), Metadata())
             if cohort.settings.test_after:
                 samples = samples.take(day_of(samples.closes) < np.datetime64(cohort.settings.test_after))
             outcomes[samples.last, OUTCOMES.index(name)] = samples.label

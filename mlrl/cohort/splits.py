@@ -9,7 +9,7 @@ from mlrl.arrays import Array, earliest_by
 from mlrl.cohort.samples import Samples
 from mlrl.errors import MlrlError, Settings
 from mlrl.sources.column import BLANK
-from mlrl.sources.records import Facts, Records
+from mlrl.sources.records import Metadata, Records
 from mlrl.sources.scan import scan
 from mlrl.sources.settings import UserPath
 from mlrl.sources.times import day_of
@@ -31,13 +31,14 @@ class CohortSettings(Settings):
     test_after: date | None = None
 
 
-def split_patients(records: Records, samples: Samples, settings: CohortSettings, encoding: str, tally: Facts) -> Array:
+def split_patients(
+    records: Records, samples: Samples, settings: CohortSettings, encoding: str, tally: Metadata
+) -> Array:
     if settings.splits and settings.test_after:
         raise MlrlError("data.splits and data.test_after each decide who is tested. Set only one.")
-    patient = records.visits.patient[samples.last]
     group = np.full(len(records.patients), 2)
-    group[patient] = 1
-    group[patient[samples.label]] = 0
+    group[samples.patient] = 1
+    group[samples.patient[samples.label]] = 0
     if settings.splits:
         split = _from_file(records, settings, encoding, tally)
     elif settings.test_after:
@@ -63,7 +64,7 @@ def _deal(group: Array, seed: int) -> Array:
     return fold
 
 
-def _from_file(records: Records, settings: CohortSettings, encoding: str, tally: Facts) -> Array:
+def _from_file(records: Records, settings: CohortSettings, encoding: str, tally: Metadata) -> Array:
     if not (settings.splits and settings.splits.is_file()):
         raise MlrlError(f"data.splits={settings.splits} is no file. Give one with the columns patient_id and split.")
     table = scan(settings.splits, [("patient_id", "subject_id"), "split"], encoding=encoding)
@@ -80,7 +81,7 @@ def _from_file(records: Records, settings: CohortSettings, encoding: str, tally:
 
 
 def _by_date(records: Records, samples: Samples, test_after: date) -> Array:
-    if not records.facts.dated or records.facts.shifted_dates:
+    if not records.metadata.dated or records.metadata.shifted_dates:
         raise MlrlError("data.test_after needs real calendar dates, and this data's are absent or shifted. Use folds.")
     if np.isnat(samples.closes).any():
         raise MlrlError("data.test_after needs a task whose window closes: a forecast, or task=labels with task.days.")

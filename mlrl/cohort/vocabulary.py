@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from mlrl.arrays import Array, distinct_by_row
-from mlrl.sources.column import BLANK, Column
-from mlrl.sources.records import Records
+from mlrl.sources.column import Column
+from mlrl.sources.records import Events
 
 UNKNOWN, UNKNOWN_TOKEN = 0, "<unknown>"
 QUANTILES = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
@@ -24,18 +24,21 @@ class VisitTokens:
     names: pa.StringArray
     ids: Array
     offsets: Array
+    events: Events  # which they were made from
+    numeric_fields: dict[str, Array]  # for each field of numbers, its rows among those
 
     @classmethod
-    def of(cls, records: Records, bins: Bins) -> Self:
-        codes = records.codes
-        names, rows = codes.token.values.to_pylist(), codes.token.rows.copy()
-        for field, where in numeric_fields(records, np.ones(len(records.visits), bool)).items():
+    def of(cls, events: Events, bins: Bins, visit_count: int) -> Self:
+        """A plain code is its own token, and a number gets that of its bin."""
+        names, rows = events.code.values.to_pylist(), events.code.rows.copy()
+        numeric = numeric_fields(events, np.ones(visit_count, bool))
+        for field, where in numeric.items():
             if field in bins:
-                rows[where] = len(names) + np.searchsorted(np.array(bins[field], np.float32), codes.number[where])
+                rows[where] = len(names) + np.searchsorted(np.array(bins[field], np.float32), events.value[where])
                 names += bin_names(field, bins[field])
         ordered = pa.array(sorted(set(names)), pa.string())
-        ids, filled = Column.of(names, rows).positions_in(ordered), codes.token.filled
-        return cls(ordered, *distinct_by_row(codes.visit[filled], ids[filled], len(records.visits)))
+        ids, offsets = distinct_by_row(events.visit, Column.of(names, rows).positions_in(ordered), visit_count)
+        return cls(ordered, ids, offsets, events, numeric)
 
     @property
     def sizes(self) -> Array:
@@ -62,6 +65,9 @@ class Vocabulary:
         commonest = np.argsort(-counts, kind="stable")[: min(limit, np.count_nonzero(counts))]
         return cls([UNKNOWN_TOKEN, *tokens.names.take(commonest).to_pylist()], bins)
 
+    def __len__(self) -> int:
+        return len(self.tokens)
+
     @cached_property
     def _positions(self) -> dict[str, int]:
         return {token: position for position, token in enumerate(self.tokens)}
@@ -75,11 +81,11 @@ class Vocabulary:
         return np.array([self._positions.get(name, UNKNOWN) for name in tokens.names.to_pylist()], np.int32)[tokens.ids]
 
 
-def fit_bins(records: Records, training_visits: Array) -> Bins:
+def fit_bins(events: Events, training_visits: Array) -> Bins:
     """The upper, inclusive edge of every bin but the last, for each numeric field."""
     bins = {}
-    for field, where in numeric_fields(records, training_visits).items():
-        numbers = records.codes.number[where]
+    for field, where in numeric_fields(events, training_visits).items():
+        numbers = events.value[where]
         edges = np.unique(numbers)
         if len(edges) > len(QUANTILES) + 1:
             edges = np.quantile(numbers, QUANTILES, method="lower")
@@ -87,13 +93,12 @@ def fit_bins(records: Records, training_visits: Array) -> Bins:
     return dict(sorted(bins.items()))
 
 
-def numeric_fields(records: Records, visits: Array) -> dict[str, Array]:
-    """For each field of numbers, its rows among the codes of the masked visits."""
-    codes = records.codes
-    numeric = np.flatnonzero(~np.isnan(codes.number))
-    numeric = numeric[visits[codes.visit[numeric]]]
-    field = codes.token.rows[numeric]
-    return {codes.token.values[row].as_py(): numeric[field == row] for row in np.unique(field) if row != BLANK}
+def numeric_fields(events: Events, visits: Array) -> dict[str, Array]:
+    """For each field of numbers, its rows among the events of the masked visits."""
+    numeric = np.flatnonzero(~np.isnan(events.value))
+    numeric = numeric[visits[events.visit[numeric]]]
+    field = events.code.rows[numeric]
+    return {events.code.values[row].as_py(): numeric[field == row] for row in np.unique(field)}
 
 
 def bin_names(field: str, edges: list[float]) -> list[str]:

@@ -7,20 +7,19 @@ from omegaconf import DictConfig
 
 from mlrl.cohort.describe import describe, write_samples
 from mlrl.commands.common import load_cohort, plain
-from mlrl.config import input_paths
+from mlrl.config import TRAINING_KEYS, input_paths
 from mlrl.errors import MlrlError, Settings
 from mlrl.files import write_json
 from mlrl.outputs import check_outputs, holds_run
 from mlrl.report.console import cohort_text
-from mlrl.sources.settings import UserPath
-
-TRAINING_KEYS = ("optimizer", "trainer", "threshold", "calibrate", "protocol")  # which an experiment sets too
+from mlrl.sources.settings import Names, UserPath
 
 
 class Arguments(Settings):
     data: dict[str, Any]
     task: dict[str, Any]
     out: UserPath | None
+    plugins: Names
 
 
 def main(config: DictConfig) -> None:

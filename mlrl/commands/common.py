@@ -3,16 +3,17 @@
 from collections.abc import Callable, Mapping
 from typing import Any, cast
 
+import pandas as pd
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue
 
 from mlrl.cohort.cohort import Cohort, build_cohort
 from mlrl.cohort.splits import CohortSettings
-from mlrl.cohort.tasks import Task
+from mlrl.cohort.tasks import build_task
 from mlrl.errors import MlrlError
-from mlrl.sources import read_records, source_settings
+from mlrl.sources import build_source, read_records
 from mlrl.sources.records import Records
-from mlrl.sources.settings import SourceSettings
+from mlrl.sources.source import Source
 
 
 def plain(config: DictConfig) -> dict[str, Any]:
@@ -26,20 +27,27 @@ def source_keys(data: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in data.items() if key not in CohortSettings.model_fields}
 
 
-def load_cohort(config: Mapping[str, Any], read: Callable[[SourceSettings], Records] = read_records) -> Cohort:
-    data = config["data"]
-    source, task = source_settings(source_keys(data)), Task.from_config(config["task"])
-    settings = CohortSettings.parse({key: data[key] for key in CohortSettings.model_fields}, "data")
-    return build_cohort(read(source), task, source, settings)
+def load_cohort(
+    config: Mapping[str, Any], read: Callable[[Source], Records] = read_records, labels: pd.DataFrame | None = None
+) -> Cohort:
+    """The cohort that the `data` and `task` keys describe. `labels` stand in for the file at task.path."""
+    data, task_keys = config["data"], config["task"]
+    if labels is not None:
+        if not isinstance(labels, pd.DataFrame) or task_keys.get("path", True):
+            raise MlrlError("labels must be a pandas DataFrame, for task=labels with no task.path.")
+        task_keys = task_keys | {"path": labels}
+    source, task = build_source(source_keys(data)), build_task(task_keys)
+    settings = CohortSettings.parse({key: data[key] for key in CohortSettings.model_fields if key in data}, "data")
+    return build_cohort(read(source.also_reading(task.reads)), task, source, settings)
 
 
 class LatestRecords:
     """Reads a source once for the consecutive jobs that ask for it. It lives no longer than their command."""
 
     def __init__(self) -> None:
-        self._latest: tuple[SourceSettings, Records] | None = None
+        self._latest: tuple[Source, Records] | None = None
 
-    def __call__(self, settings: SourceSettings) -> Records:
+    def __call__(self, settings: Source) -> Records:
         if self._latest is None or self._latest[0] != settings:
             self._latest = None  # frees the old records before the new are read
             self._latest = (settings, read_records(settings))

@@ -9,6 +9,7 @@ from mlrl.commands.common import plain
 from mlrl.errors import MlrlError, Settings, import_extra
 from mlrl.evaluation.curves import AXES
 from mlrl.report.comparison import METRICS
+from mlrl.sources.settings import Names
 from mlrl.training.tracking import has_key
 
 
@@ -16,6 +17,7 @@ class Arguments(Settings):
     project: str
     entity: str | None
     name: str
+    plugins: Names
 
 
 def main(config: DictConfig) -> None:
@@ -46,7 +48,7 @@ def workspace(entity: str, project: str, name: str) -> Any:
         ],
         "Training": [
             panels.LinePlot(x="epoch", y=[metric], groupby_rangefunc="stddev")
-            for metric in ("val/auroc", "val/auprc", "val/loss", "train/loss")
+            for metric in ("val/auroc", "val/auprc", "val/f1", "val/loss", "train/loss")
         ],
         "Test curves": [
             panels.CustomChart(
@@ -64,6 +66,7 @@ def workspace(entity: str, project: str, name: str) -> Any:
         name=name,
         sections=[workspaces.Section(name=title, panels=content, is_open=True) for title, content in sections.items()],
         runset_settings=workspaces.RunsetSettings(
-            groupby=[workspaces.Config(key) for key in ("data", "task", "model")]
+            # As in the report, only runs that differ in seed and fold alone are averaged.
+            groupby=[workspaces.Config("comparison"), workspaces.Config("experiment")]
         ),
     )

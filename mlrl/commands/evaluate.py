@@ -1,7 +1,9 @@
 """`mlrl evaluate`: external validation, with the saved threshold and calibration."""
 
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -10,11 +12,13 @@ from omegaconf import DictConfig
 from mlrl.arrays import Array
 from mlrl.cohort.cohort import SMALLEST_GROUP, SMOKE_TEST_PATIENTS, Cohort
 from mlrl.cohort.describe import describe
-from mlrl.cohort.samples import apply_exclusions, make_samples
+from mlrl.cohort.fingerprints import fingerprints
+from mlrl.cohort.samples import apply_exclusions
 from mlrl.cohort.splits import LEFT_OUT, TEST, CohortSettings, split_patients
-from mlrl.cohort.tasks import Task
-from mlrl.commands.using import SPLIT_KEYS, Use
-from mlrl.config import RESULT_FILE, RESULT_FORMAT, shareable_settings
+from mlrl.cohort.task import Task
+from mlrl.cohort.tasks import build_task, make_samples
+from mlrl.commands.using import Use
+from mlrl.config import A_FILE, RESULT_FILE, RESULT_FORMAT, SPLIT_KEYS, is_path_key, shareable_settings
 from mlrl.errors import MlrlError
 from mlrl.evaluation.assessment import assess, predictions_table
 from mlrl.files import read_table, write_json, write_table
@@ -22,9 +26,10 @@ from mlrl.outputs import EVALUATION_OUTPUTS, check_outputs, holds_run
 from mlrl.report.console import counts_text, notes_text, result_text
 from mlrl.report.page import write_report
 from mlrl.report.tables import end_text
+from mlrl.results import Result
 from mlrl.scoring.inputs import Inputs
 from mlrl.sources.column import BLANK, Column, loose_ids
-from mlrl.sources.settings import SourceSettings
+from mlrl.sources.source import Source
 from mlrl.training.job import versions
 
 SAME_IDS = " If these are other people who happen to have the training patients' ids, set patients_are_new=true."
@@ -36,42 +41,77 @@ class Arguments(Use):
     tests_patients: ClassVar[bool] = True
 
 
+@dataclass(frozen=True)
+class Validation:
+    inputs: Inputs
+    source: Source
+    task_files: Mapping[str, Any]  # this data's, by `task` key, such as the path of its labels
+    split_keys: Mapping[str, Any]  # the `data` keys that choose whom to test
+    seen: pa.StringArray | None  # the patients whom the model learned from; None if these are stated to be new
+
+
 def main(config: DictConfig) -> None:
     arguments = Arguments.of(config)
-    out = arguments.out
+    check_output_folder(arguments.out, arguments.inputs)
+    model = arguments.load_model()
+    seen = None if arguments.patients_are_new else seen_patients(arguments.run)
+    inputs, source = arguments.read(model)
+    task_files = {key: value for key, value in (arguments.task or {}).items() if is_path_key(key) and value}
+    split_keys = {key: (arguments.data or {})[key] for key in SPLIT_KEYS}
+    validate(Validation(inputs, source, task_files, split_keys, seen), arguments.out, print)
+
+
+def check_output_folder(out: Path, inputs: list[Path]) -> None:
     if holds_run(out):
         raise MlrlError(f"{out} already holds a run. Choose another folder for out.")
-    check_outputs(out, EVALUATION_OUTPUTS, arguments.inputs)
-    model = arguments.load_model()
-    seen = pa.array([], pa.string()) if arguments.patients_are_new else _seen_patients(arguments.run)
-    inputs, source = arguments.read(model)
-    cohort = _cohort(arguments, inputs, source, seen)
-    description = describe(cohort)
-    last, label, read = cohort.samples.last, cohort.samples.label, inputs.records.facts
-    print(
+    check_outputs(out, EVALUATION_OUTPUTS, inputs)
+
+
+def seen_patients(run: Path | None) -> pa.StringArray:
+    if run is None or not (run / "splits.parquet").exists():
+        raise MlrlError(
+            f"{run or 'A model with no run folder'} does not say which patients the model was trained on. Give the "
+            "whole run folder, or state that it has seen none of these with patients_are_new=true."
+        )
+    table = read_table(run / "splits.parquet", ["patient_id", "split"])
+    return pa.array(table["patient_id"][table["split"] != "test"].to_numpy(object), pa.string())
+
+
+def validate(validation: Validation, out: Path, say: Callable[[str], None]) -> Result:
+    """Tests the model, and writes the result, the predictions and a report in `out`."""
+    inputs, model = validation.inputs, validation.inputs.model
+    cohort, read = _cohort(validation), inputs.records.metadata
+    description, samples = describe(cohort), cohort.samples
+    lines = [
         end_text(description),
-        *counts_text(cohort.facts.excluded - read.excluded, cohort.facts.noted - read.noted),
-        *notes_text(cohort.facts.notes[len(read.notes) :]),
-        f"Testing on {len(label):,} samples, {label.sum():,} of them positive.",
-        sep="\n",
-    )
-    _check_testable(cohort, "" if arguments.patients_are_new else SAME_IDS)
-    predictions = predictions_table(cohort.records, last, label, model.probabilities(inputs.histories(last)), TEST)
+        *counts_text(cohort.metadata.excluded - read.excluded, cohort.metadata.noted - read.noted),
+        *notes_text(cohort.metadata.notes[len(read.notes) :]),
+        f"Testing on {len(samples):,} samples, {samples.label.sum():,} of them positive.",
+    ]
+    say("\n".join(lines))
+    _check_testable(cohort, "" if validation.seen is None else SAME_IDS)
+    predictions = predictions_table(cohort.records, samples, model.probabilities(inputs.histories(samples)), TEST)
     smoke_test = min(cohort.patients_by_outcome(TEST)) < SMOKE_TEST_PATIENTS
     groups = {
         "model": model.card.model,
-        "data": _as_applied(source, cohort.settings),
-        "task": cohort.task.model_dump(mode="json"),
+        "data": _as_applied(validation.source, cohort.settings),
+        "task": model.card.task,
     }
-    result = {
+    result: Result = {
         "format": RESULT_FORMAT,
         "external": True,
-        **{name: group["name"] for name, group in groups.items()},
+        "model": model.card.model["name"],
+        "data": validation.source.name,
+        "task": cohort.task.name,
         "settings": shareable_settings(groups) | {"model.checksum": model.checksum()[:8]},
-        **cohort.fingerprints(),
-        **dict.fromkeys(["seed", "fold", "epochs", "training_seconds"], 0),
+        **fingerprints(cohort),
+        "seed": 0,
+        "fold": 0,
+        "epochs": 0,
+        "best_epoch": 0,
+        "training_seconds": 0,
         "converged": True,
-        "synthetic": cohort.facts.synthetic or model.card.synthetic,
+        "synthetic": cohort.metadata.synthetic or model.card.synthetic,
         "private": False,
         "smoke_test": smoke_test,
         "threshold": model.card.threshold,
@@ -82,45 +122,42 @@ def main(config: DictConfig) -> None:
     write_json(out / "cohort.json", description)
     write_table(out / "predictions.parquet", predictions, private=True)
     write_json(out / RESULT_FILE, result)
-    print(f"{result_text(result)}\nReport: {write_report(out).path}")
+    say(f"{result_text(result)}\nReport: {write_report(out).path}")
+    return result
 
 
-def _seen_patients(run: Path) -> pa.StringArray:
-    splits = run / "splits.parquet"
-    if not splits.exists():
+def _task(validation: Validation) -> Task:
+    """The model's own task. Only its files can differ, and must."""
+    task, files = validation.inputs.task, validation.task_files
+    needed = {key for key, value in validation.inputs.model.card.task.items() if value == A_FILE}
+    for key in sorted(needed - files.keys()):
         raise MlrlError(
-            f"{run} does not say which patients the model was trained on. Give the whole run folder, or state that "
-            "it has seen none of these with patients_are_new=true."
+            f"The model was trained on a label file. Give this data's with task={task.name} task.{key}=FILE, or in "
+            "Python with labels=."
         )
-    table = read_table(splits, ["patient_id", "split"])
-    return pa.array(table["patient_id"][table["split"] != "test"].to_numpy(object), pa.string())
+    if files.keys() - needed:
+        raise MlrlError(f"A model of task={task.name} has no use for a label file. Leave it out.")
+    return build_task({**dict(task), **files})
 
 
-def _task(arguments: Arguments, task: Task) -> Task:
-    """The model's own task. Only a label file can differ."""
-    path = (arguments.task or {}).get("path")
-    if task.name == "labels" and not path:
-        raise MlrlError("The model was trained on a label file. Give this data's with task=labels task.path=FILE.")
-    return Task.parse(task.model_dump() | {"path": path}, "task")
-
-
-def _cohort(arguments: Arguments, inputs: Inputs, source: SourceSettings, seen: pa.StringArray) -> Cohort:
+def _cohort(validation: Validation) -> Cohort:
     """The samples that can be scored, of the patients whom the user's split tests and the model has not seen."""
-    records, facts, task = inputs.records, inputs.records.facts.copy(), _task(arguments, inputs.task)
-    chosen = {key: (arguments.data or {})[key] for key in SPLIT_KEYS}
-    settings = CohortSettings.parse(chosen | {"max_visits": inputs.model.card.max_visits}, "data")
-    samples = make_samples(records, task, source, facts)
+    inputs, source, task = validation.inputs, validation.source, _task(validation)
+    records, metadata, tokenizer = inputs.records, inputs.records.metadata.copy(), inputs.model.card.tokenizer
+    settings = CohortSettings.parse({**validation.split_keys, "max_visits": tokenizer.max_visits}, "data")
+    samples = make_samples(records, task, source, metadata)
     tested: Array = np.ones(len(records.patients), bool)
-    if any(chosen.values()):
-        split = split_patients(records, samples, settings, source.encoding, facts)
-        facts.exclude("patients whom the split does not test", (split != TEST) & (split != LEFT_OUT))
+    if any(validation.split_keys.values()):
+        split = split_patients(records, samples, settings, source.encoding, metadata)
+        metadata.exclude("patients whom the split does not test", (split != TEST) & (split != LEFT_OUT))
         tested = split == TEST
-    is_seen = Column.of(loose_ids(records.patients.id)).positions_in(loose_ids(seen)) != BLANK
-    tested = apply_exclusions(facts, tested, [("patients whom the run trained or validated on", is_seen)])
+    if validation.seen is not None:
+        is_seen = Column.of(loose_ids(records.patients.id)).positions_in(loose_ids(validation.seen)) != BLANK
+        tested = apply_exclusions(metadata, tested, [("patients whom the run trained or validated on", is_seen)])
     defects = ((defect.counted_as, defect.applies[samples.last]) for defect in inputs.defects)
-    samples = samples.take(apply_exclusions(facts, tested[records.visits.patient[samples.last]], defects))
+    samples = samples.take(apply_exclusions(metadata, tested[samples.patient], defects))
     split, no_visit = np.where(tested, TEST, LEFT_OUT), np.zeros(len(records.visits), bool)
-    return Cohort(records, task, settings, samples, split, no_visit, inputs.tokens, inputs.model.vocabulary, facts)
+    return Cohort(records, task, settings, samples, split, no_visit, tokenizer, inputs.tokens, metadata)
 
 
 def _check_testable(cohort: Cohort, remedy: str) -> None:
@@ -133,9 +170,9 @@ def _check_testable(cohort: Cohort, remedy: str) -> None:
         )
 
 
-def _as_applied(source: SourceSettings, settings: CohortSettings) -> dict[str, object]:
+def _as_applied(source: Source, settings: CohortSettings) -> dict[str, object]:
     """The `data` keys that took effect, those that the model remembered included."""
     values = source.model_dump(mode="json", exclude={"conventions"})
-    if "columns" in values:
+    if "saved_columns" in values:
         values["columns"] = values.pop("saved_columns") | values["columns"]
     return values | settings.model_dump(mode="json", include={*SPLIT_KEYS, "max_visits"})

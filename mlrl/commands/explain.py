@@ -32,12 +32,12 @@ def main(config: DictConfig) -> None:
     if not arguments.patients:
         riskiest = explanations.groupby("patient_id")["probability"].first().nlargest(RISKIEST_SHOWN).index
         explanations = explanations[explanations["patient_id"].isin(riskiest)]
-    synthetic = model.card.synthetic or inputs.records.facts.synthetic
+    synthetic = model.card.synthetic or inputs.records.metadata.synthetic
     write_timelines(
         out / "timeline.html",
         explanations,
         None if arguments.patients else codes,
-        model.card.task.in_words(),
+        model.task.in_words(),
         synthetic,
     )
     print(f"\n{table_text(code_table(codes.head(10)))}")

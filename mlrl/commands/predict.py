@@ -6,11 +6,11 @@ from mlrl.commands.using import Use
 from mlrl.errors import MlrlError
 from mlrl.files import TABLE_ENDINGS, write_table
 from mlrl.outputs import check_risks_output
-from mlrl.scoring.risks import At, risks
+from mlrl.scoring.risks import parse_at, risks
 
 
 class Arguments(Use):
-    at: At
+    at: str
 
 
 def main(config: DictConfig) -> None:
@@ -18,9 +18,10 @@ def main(config: DictConfig) -> None:
     if arguments.out.suffix.lower() not in TABLE_ENDINGS:
         raise MlrlError(f"out={arguments.out} must end in {' or '.join(TABLE_ENDINGS)}.")
     check_risks_output(arguments.out, arguments.inputs)
+    at = parse_at(arguments.at)
     model = arguments.load_model()
     inputs, _ = arguments.read(model)
-    table = risks(inputs, arguments.at)
+    table = risks(inputs, at)
     write_table(arguments.out, table, private=True)
     for reason, count in table["reason"].value_counts().items():
         print(f"No risk in {count:,} rows: {reason}")

@@ -1,6 +1,7 @@
 """`mlrl probe`"""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -9,10 +10,9 @@ from omegaconf import DictConfig
 
 from mlrl.analysis.probes import Classifier, probe
 from mlrl.analysis.representations import represent
-from mlrl.cohort.cohort import same_fingerprints
-from mlrl.cohort.splits import TEST
+from mlrl.cohort.fingerprints import fingerprints, same_fingerprints
 from mlrl.commands.common import LatestRecords, load_cohort, plain
-from mlrl.data.datamodule import CohortData
+from mlrl.data.datamodule import CohortDataModule
 from mlrl.errors import MlrlError, Settings
 from mlrl.evaluation.metrics import metrics
 from mlrl.evaluation.threshold import choose_threshold
@@ -25,7 +25,7 @@ from mlrl.report.page import write_report
 from mlrl.report.runs import Run, find_runs
 from mlrl.report.tables import probe_table
 from mlrl.scoring.saved import SavedModel
-from mlrl.sources.settings import UserPath
+from mlrl.sources.settings import Names, UserPath
 from mlrl.stored import read_run
 
 
@@ -33,6 +33,7 @@ class Arguments(Settings):
     runs: UserPath
     reference: str | None
     classifiers: list[Classifier]
+    plugins: Names
 
 
 def main(config: DictConfig) -> None:
@@ -53,13 +54,16 @@ def main(config: DictConfig) -> None:
     for label, run in sorted(labelled, key=lambda pair: pair[1].result["inputs_fingerprint"]):
         saved = read_run(run.folder)["config"]
         cohort = load_cohort(saved, read)
-        if not same_fingerprints(run.result, cohort.fingerprints()):
+        if not same_fingerprints(run.result, fingerprints(cohort)):
             raise MlrlError(
                 f"The data has changed since {run.folder} was trained, or a newer mlrl reads it differently. Restore "
                 "it, or train again."
             )
-        data, model = CohortData(cohort, 1, 0), SavedModel.load(run.folder).module
-        raw = tuple(run.result[key] for key in ("fingerprint", "inputs_fingerprint", "split_fingerprint", "seed"))
+        trained, result = SavedModel.load(run.folder), run.result
+        # Samples lie no further from their last visit than those that the model learned from.
+        tokenizer = cohort.tokenizer.model_copy(update={"days_since_visit": trained.card.tokenizer.days_since_visit})
+        data, model = CohortDataModule(replace(cohort, tokenizer=tokenizer), 1, 0), trained.module
+        raw = result["fingerprint"], result["inputs_fingerprint"], result["split_fingerprint"], result["seed"]
         if raw not in raw_done:
             raw_done.add(raw)
             name = " ".join(["raw", *label.split()[1:]]) if several_inputs else "raw"
@@ -76,17 +80,19 @@ def main(config: DictConfig) -> None:
 
 
 def _probe_all(
-    name: str, model: Model | None, run: Run, data: CohortData, rule: str, classifiers: list[Classifier]
+    name: str, model: Model | None, run: Run, data: CohortDataModule, rule: str, classifiers: list[Classifier]
 ) -> Iterator[dict[str, Any]]:
-    result, size = run.result, len(data.cohort.vocabulary.tokens)
+    result, size = run.result, len(data.vocabulary)
     print(f"Probing {name}, fold {result['fold']}, seed {result['seed']}", flush=True)
-    _, val, test = splits = represent(model, [data.train, data.val, data.samples(TEST)], size)
+    _, val, test = splits = represent(model, [data.train, data.val, data.test], size)
     for classifier in classifiers:
         if classifier != "lstm" or test.held:
             val_probability, probability = probe(classifier, splits, size, result["seed"])
             yield {
                 "representation": name,
                 "classifier": classifier,
-                **{key: result[key] for key in ("fold", "seed", "fingerprint")},
+                "fold": result["fold"],
+                "seed": result["seed"],
+                "fingerprint": result["fingerprint"],
                 **metrics(test.label, probability, choose_threshold(rule, val.label, val_probability)),
             }

@@ -8,12 +8,13 @@ from mlrl.commands.common import plain
 from mlrl.errors import Settings
 from mlrl.report.console import comparison_text
 from mlrl.report.page import write_report
-from mlrl.sources.settings import UserPath
+from mlrl.sources.settings import Names, UserPath
 
 
 class Arguments(Settings):
     runs: UserPath
     reference: str | None
+    plugins: Names
 
 
 def main(config: DictConfig) -> None:

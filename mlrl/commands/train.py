@@ -1,45 +1,49 @@
 """`mlrl train`, alone or as one job of a sweep."""
 
+import json
 import shlex
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import torch
+from hydra.conf import HydraConf
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from mlrl.arrays import digest
+from mlrl.cohort.cohort import Cohort
 from mlrl.cohort.describe import describe
 from mlrl.commands.common import LatestRecords, load_cohort, plain
 from mlrl.config import (
     FAILURE_FILE,
     FAILURE_HEADING,
     HARDWARE_KEYS,
-    PATH_KEYS,
     RESULT_FILE,
     RUN_FILE,
     input_paths,
+    is_path_key,
     shareable_settings,
     with_absolute_paths,
 )
 from mlrl.errors import MlrlError
 from mlrl.files import FolderBusyError, write_text
 from mlrl.outputs import RUN_OUTPUTS, check_outputs
+from mlrl.overrides import key_of
 from mlrl.report.console import cohort_text, job_line, result_text
-from mlrl.sources import read_records
-from mlrl.sources.records import Records
-from mlrl.sources.settings import SourceSettings
+from mlrl.results import Result
 from mlrl.stored import read_run
-from mlrl.training.fit import is_first_process
 from mlrl.training.job import Job, run_job
+from mlrl.training.trainer import is_first_process
 
-NOT_THE_JOBS = ("resume", "reference", "protocol")  # keys that have done their work once the config is composed
+LoadCohort = Callable[[dict[str, Any]], Cohort]
+# A run folder never says which code to run, so these come from the command that resumes it.
+NAMES_CODE = ("plugins", "callbacks")
 
 
 def main(config: DictConfig) -> float:
@@ -54,26 +58,40 @@ def main(config: DictConfig) -> float:
             _say_once.cache_clear()
         return _sweep_job(values, folder, Path(hydra.sweep.dir))
     try:
-        result = train_and_report(values, folder, list(hydra.overrides.task), print)
+        result = train_and_report(values, folder, hydra.overrides.task, load_cohort, print)
     except (KeyboardInterrupt, SystemExit):
         if (folder / RUN_FILE).exists():
-            print(f"\nInterrupted. Go on with: mlrl train resume={shlex.quote(str(folder))}", file=sys.stderr)
+            print(f"\nInterrupted. Go on with: {_resume_command(folder, values, hydra)}", file=sys.stderr)
         raise
     finally:
         with suppress(OSError):
             folder.rmdir()  # Hydra makes the folder before anything can refuse the run
-    return result["val"]["auroc"] if result else 0.0
+    return _objective(result)
+
+
+def _resume_command(folder: Path, values: dict[str, Any], hydra: HydraConf) -> str:
+    words = ["mlrl", "train", f"resume={folder}"]
+    if values["plugins"]:
+        plugins = [values["plugins"]] if isinstance(values["plugins"], str) else values["plugins"]
+        words.append(f"plugins={json.dumps(plugins, separators=(',', ':'), ensure_ascii=False)}")
+    if values["callbacks"]:  # which an experiment may have set, so the whole command is repeated
+        words += [override for override in hydra.overrides.task if key_of(override) not in ("plugins", "resume")]
+        words += [
+            f"--config-dir={place.path}" for place in hydra.runtime.config_sources if place.provider == "command-line"
+        ]
+    return shlex.join(words)
 
 
 def train_and_report(
-    values: dict[str, Any], folder: Path, overrides: list[str], say: Callable[[str], None]
-) -> dict[str, Any] | None:
+    values: dict[str, Any], folder: Path, overrides: Sequence[str], load: LoadCohort, say: Callable[[str], None]
+) -> Result | None:
+    """Runs or resumes one job from its composed config, and writes its report. `say` gets what there is to print."""
     resuming = bool(values["resume"])
     if values["reference"] not in (None, values["model"]["name"]):
         raise MlrlError(f"reference={values['reference']} is for a sweep (-m), and this is one run. Leave it out.")
     values = _resumed(read_run(folder)["config"], values, overrides) if resuming else values
     say = say if is_first_process(values["trainer"]) else lambda _: None
-    result = _train(values, folder, folder, read_records, say, resuming)
+    result = _train(values, folder, folder, load, say, resuming)
     if result:
         from mlrl.report.page import write_report
 
@@ -82,21 +100,30 @@ def train_and_report(
     return result
 
 
-def _resumed(saved: dict[str, Any], composed: dict[str, Any], overrides: list[str]) -> dict[str, Any]:
+def _resumed(saved: dict[str, Any], composed: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
     """The saved config. Overrides may say where the files are and how to run; any other must repeat what it has."""
-    for key in (override.lstrip("+~").partition("=")[0] for override in overrides):
+    had_callbacks = saved.get("callbacks") or {}
+    if shareable_settings(had_callbacks, "callbacks.") != shareable_settings(composed["callbacks"], "callbacks."):
+        raise MlrlError(
+            f"The run to resume has the callbacks [{', '.join(had_callbacks)}]. Give the same ones again, since a run "
+            "folder never chooses code to run."
+        )
+    saved["callbacks"] = composed["callbacks"]
+    for key in map(key_of, overrides):
         group, _, name = key.partition(".")
+        if group in (*NAMES_CODE, "resume", "hydra"):
+            continue
         if group == "logger":
             saved[group] = composed[group]
         elif key == "trainer":
             saved[key] = {field: value for field, value in saved[key].items() if f"{key}.{field}" not in HARDWARE_KEYS}
             saved[key] |= {field: value for field, value in composed[key].items() if f"{key}.{field}" in HARDWARE_KEYS}
-        elif key in (*PATH_KEYS, *HARDWARE_KEYS):
+        elif key in HARDWARE_KEYS or (group in ("data", "task") and is_path_key(key)):
             saved[group][name] = composed[group][name]
         elif key == "experiment":  # it sets many keys, so the whole command must be the same
             if shareable_settings(saved) != shareable_settings(composed):
                 raise MlrlError("The run to resume has other settings than this experiment. Leave that override out.")
-        elif key != "resume":
+        else:
             setting = f"{key}.name" if key in ("data", "task", "model") else key
             had, given = (OmegaConf.select(OmegaConf.create(config), setting) for config in (saved, composed))
             if had != given:
@@ -108,28 +135,24 @@ def _train(
     values: dict[str, Any],
     folder: Path,
     group: Path,
-    read: Callable[[SourceSettings], Records],
+    load: LoadCohort,
     say: Callable[[str], None],
     resuming: bool = False,
-) -> dict[str, Any] | None:
-    values = with_absolute_paths({key: value for key, value in values.items() if key not in NOT_THE_JOBS})
-    job = Job.parse(values)
+) -> Result | None:
+    values = with_absolute_paths(values)
+    job = Job.of(values)
     if not resuming:
         check_outputs(folder, RUN_OUTPUTS, input_paths(values))
-    cohort = load_cohort(values, read)
+    cohort = load(values)
     description = describe(cohort)
     say(cohort_text(description, table1=False))
     cohort.check_trainable()
     # A folder's name is the user's own text, so W&B gets only a digest of it.
-    return run_job(
-        job,
-        cohort,
-        description,
-        shareable_settings(values),
-        folder,
-        f"sweep-{digest(str(group.resolve()))[:8]}",
-        resuming,
-    )
+    return run_job(job, cohort, description, folder, f"sweep-{digest(str(group.resolve()))[:8]}", resuming)
+
+
+def _objective(result: Result | None) -> float:
+    return result["val"]["auroc"] if result and result["val"] else 0.0
 
 
 @cache
@@ -147,7 +170,7 @@ def _sweep_job(values: dict[str, Any], folder: Path, sweep: Path) -> float:
     """A job that raised would end Hydra's sweep without a summary, so a failure is written down instead."""
     finished = (folder / RESULT_FILE).exists()
     try:
-        result = _train(values, folder, sweep, _reader_of(sweep), _say_once(sweep))
+        result = _train(values, folder, sweep, partial(load_cohort, read=_reader_of(sweep)), _say_once(sweep))
     except FolderBusyError:
         print(f"{folder.name}: left to another process, which began it first", flush=True)
         return 0.0
@@ -160,4 +183,4 @@ def _sweep_job(values: dict[str, Any], folder: Path, sweep: Path) -> float:
     if result is None:
         return 0.0
     print(job_line(folder.name, result) + (" (finished earlier)" if finished else ""), flush=True)
-    return result["val"]["auroc"]
+    return _objective(result)

@@ -1,76 +1,115 @@
-"""The LightningDataModule. It holds training and validation patients; test samples never pass through it."""
+"""The LightningDataModule, which serves a cohort's samples as batches."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
+import pandas as pd
 import torch
 from pytorch_lightning import LightningDataModule
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, Dataset, Sampler
 
 from mlrl.arrays import Array, rank_in_run, run_starts
 from mlrl.cohort.cohort import Cohort
 from mlrl.cohort.outcomes import visit_outcomes
-from mlrl.cohort.splits import TRAIN, VAL
+from mlrl.cohort.samples import Samples, identify
+from mlrl.cohort.splits import SPLIT_NAMES, TEST, TRAIN, VAL
+from mlrl.cohort.vocabulary import Vocabulary
 from mlrl.data.batch import Batch
-from mlrl.data.histories import Histories, Timelines
+from mlrl.data.histories import EncodedVisits, Histories
+from mlrl.data.samplers import OrderedBatches, ShuffledBatches
 from mlrl.errors import MlrlError
 
-SAMPLES_KEPT_TOGETHER = 8
+# What a model trains on: the task's samples, `whole_histories` or `every_visit`.
 Reads = Literal["samples", "histories", "visits"]
 
 
-class CohortData(LightningDataModule):
+class CohortDataModule(LightningDataModule):
+    """Every loader yields a `Batch`. `predict_dataloader` serves the test samples, in the order of `table("test")`."""
+
     def __init__(self, cohort: Cohort, batch_size: int, seed: int) -> None:
         super().__init__()
-        self.cohort, self.batch_size, self.seed = cohort, batch_size, seed
-        self.timelines = Timelines.encode(cohort.records, cohort.tokens, cohort.vocabulary, cohort.settings.max_visits)
-        self.train, self.val = self.samples(TRAIN), self.samples(VAL)
-        self.reads: Reads = "samples"
+        self.cohort = cohort
+        self.batch_size = batch_size
+        self.seed = seed
+        self.store = EncodedVisits.encode(cohort.records, cohort.tokens, cohort.tokenizer)
+        self.train = self._histories(TRAIN)
+        self.val = self._histories(VAL)
 
-    def samples(self, split: int) -> Histories:
-        samples = self.cohort.samples.take(self.cohort.rows(split))
-        return Histories.ending_at(self.timelines, samples.last, samples.label)
+    @cached_property
+    def test(self) -> Histories:
+        return self._histories(TEST)
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        return self.cohort.vocabulary
+
+    def samples(self, split: int) -> Samples:
+        return self.cohort.samples.take(self.cohort.rows(split))
+
+    def table(self, split: str) -> pd.DataFrame:
+        """The `patient_id`, `visit_id`, `time` and `label` of the samples of train, val or test."""
+        if split not in SPLIT_NAMES:
+            raise MlrlError(f"{split!r} is no split. Choose from {', '.join(SPLIT_NAMES)}.")
+        samples = self.samples(SPLIT_NAMES.index(split))
+        return identify(self.cohort.records, samples.last, time=samples.time, label=samples.label.astype(np.int8))
 
     def whole_histories(self) -> Histories:
         """Every visit of every training patient once, unlabelled. A history past the limit comes in pieces."""
         visits = np.flatnonzero(self.cohort.training_visits)
-        unbroken = np.cumsum(run_starts(self.timelines.patient[visits]) | run_starts(visits - np.arange(len(visits))))
-        starts = np.flatnonzero(rank_in_run(unbroken) % self.cohort.settings.max_visits == 0)
+        new_patient = run_starts(self.store.patient[visits])
+        after_a_gap = run_starts(visits - np.arange(len(visits)))
+        stretch = np.cumsum(new_patient | after_a_gap)
+        starts = np.flatnonzero(rank_in_run(stretch) % self.cohort.tokenizer.max_visits == 0)
         lengths = np.diff(starts, append=len(visits))
-        return Histories(self.timelines, visits[starts] + lengths - 1, lengths)
+        return Histories(self.store, visits[starts] + lengths - 1, lengths, np.zeros(len(starts)))
 
     def every_visit(self) -> Histories:
-        """The training samples, and an unlabelled one at each other training visit, all with their further outcomes."""
+        """The training samples, and an unlabelled one at each other training visit. Their targets gain OUTCOMES."""
         others = np.setdiff1d(np.flatnonzero(self.cohort.training_visits), self.train.last)
         last = np.concatenate([self.train.last, others])
-        label = np.concatenate([np.asarray(self.train.label, np.float32), np.full(len(others), np.nan, np.float32)])
-        order = np.argsort(last, kind="stable")
-        return Histories.ending_at(self.timelines, last[order], label[order], visit_outcomes(self.cohort)[last[order]])
+        days = np.concatenate([self.train.days_since_visit, np.zeros(len(others))])
+        label = np.concatenate([self.train.label, np.full(len(others), np.nan)])
+        targets = np.column_stack([label, visit_outcomes(self.cohort)[last]]).astype(np.float32)
+        return Histories.ending_at(self.store, last, days, targets).take(np.argsort(last, kind="stable"))
 
     def train_dataloader(self) -> DataLoader[Any]:
-        histories = {"samples": lambda: self.train, "histories": self.whole_histories, "visits": self.every_visit}[
-            self.reads
-        ]()
-        # Pretraining's losses are not means over samples, so they cannot be added up from parts.
-        return self._loader(
-            histories if self.reads == "histories" else _InParts(histories), _ShuffledBatches(self, histories)
-        )
+        """What the attached Trainer's model trains on. That is the training samples, unless it asks for more."""
+        stage: Any = getattr(self.trainer.lightning_module, "stage", None) if self.trainer else None
+        if hasattr(stage, "reads") and hasattr(stage, "in_parts"):
+            return self.training_loader(stage.reads, stage.in_parts)
+        return self.training_loader("samples", in_parts=False)
+
+    def training_loader(self, reads: Reads, in_parts: bool) -> DataLoader[Any]:
+        """With `in_parts`, a batch whose activations would take too much memory comes as a list of batches."""
+        histories = self.train
+        if reads == "histories":
+            histories = self.whole_histories()
+        elif reads == "visits":
+            histories = self.every_visit()
+        sampler = ShuffledBatches(histories, self.batch_size, self.seed, *self._process)
+        return self._loader(_InParts(histories) if in_parts else histories, sampler)
 
     def val_dataloader(self) -> DataLoader[Any]:
-        rank, world = self.process
-        if len(self.val) < world:
-            raise MlrlError(f"{len(self.val)} validation samples cannot be shared among {world} processes. Use fewer.")
-        # Each sample goes to exactly one process, where Lightning's own sampler would pad with repeats.
-        share = self.val.take(np.array_split(np.arange(len(self.val)), world)[rank])
-        return self._loader(share, share.bounded_rows())
+        return self._loader(self.val, OrderedBatches(self.val, *self._process))
 
-    def _loader(self, histories: Any, batches: Any) -> DataLoader[Any]:
+    def test_dataloader(self) -> DataLoader[Any]:
+        return self._loader(self.test, OrderedBatches(self.test, *self._process))
+
+    def predict_dataloader(self) -> DataLoader[Any]:
+        return self.test_dataloader()
+
+    def _histories(self, split: int) -> Histories:
+        samples = self.samples(split)
+        days = samples.days_since_visit(self.cohort.records)
+        return Histories.ending_at(self.store, samples.last, days, samples.targets)
+
+    def _loader(self, dataset: Dataset[Any], sampler: Sampler[Array]) -> DataLoader[Any]:
         return DataLoader(
-            histories,
-            batch_size=None,
-            sampler=batches,
+            dataset,
+            batch_size=None,  # the sampler gives a whole batch's rows
+            sampler=sampler,
             collate_fn=_as_is,
             # A copy from unpinned memory may wait for the GPU's queued work.
             pin_memory=self.trainer is not None and self.trainer.strategy.root_device.type == "cuda",
@@ -78,42 +117,20 @@ class CohortData(LightningDataModule):
         )
 
     @property
-    def process(self) -> tuple[int, int]:
-        """This process's rank, and how many there are."""
-        return (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
+    def _process(self) -> tuple[int, int]:
+        """This process's rank, and how many are at work. Between a Trainer's runs, this one has all the samples."""
+        if self.trainer and torch.distributed.is_available() and torch.distributed.is_initialized():
+            return self.trainer.global_rank, self.trainer.world_size
+        return 0, 1
 
 
 @dataclass(frozen=True)
-class _InParts:
-    """Serves a batch whole or, if its activations would take too much memory, as a list of parts."""
-
+class _InParts(Dataset[Batch | list[Batch]]):
     histories: Histories
 
     def __getitem__(self, rows: Array) -> Batch | list[Batch]:
         parts = self.histories.take(rows).in_parts()
         return parts[0] if len(parts) == 1 else parts
-
-
-class _ShuffledBatches:
-    """An order that depends on the seed and the epoch alone, so that a resumed run repeats it.
-
-    A patient's samples stay together in short runs: they share visits, which a batch encodes once.
-    """
-
-    def __init__(self, data: CohortData, histories: Histories) -> None:
-        self.data = data
-        self.run = np.cumsum(rank_in_run(histories.timelines.patient[histories.last]) % SAMPLES_KEPT_TOGETHER == 0) - 1
-
-    def __len__(self) -> int:
-        world = self.data.process[1]
-        return max(min(-(-len(self.run) // self.data.batch_size), len(self.run) // world), 1)
-
-    def __iter__(self) -> Iterator[Array]:
-        rank, world = self.data.process
-        epoch = self.data.trainer.current_epoch if self.data.trainer else 0
-        shuffled = np.random.default_rng([self.data.seed, epoch]).permutation(self.run[-1] + 1)
-        for rows in np.array_split(np.argsort(shuffled[self.run], kind="stable"), len(self)):
-            yield np.array_split(rows, world)[rank]
 
 
 def _as_is(batch: Any) -> Any:

@@ -5,9 +5,11 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from torch.utils.data import Dataset
 
 from mlrl.arrays import Array, distinct_by_row, ranges, rank_in_run
-from mlrl.cohort.vocabulary import VisitTokens, Vocabulary
+from mlrl.cohort.tokenizer import Tokenizer
+from mlrl.cohort.vocabulary import VisitTokens
 from mlrl.data.batch import Batch
 from mlrl.sources.records import Records
 from mlrl.sources.times import days_between
@@ -17,7 +19,7 @@ CODES_PER_TRAINING_PART = 320_000  # about 2 GB of MLRL's activations
 
 
 @dataclass(frozen=True)
-class Timelines:
+class EncodedVisits:
     """Every visit, in the order of Records, as vocabulary entries."""
 
     tokens: Array
@@ -25,54 +27,74 @@ class Timelines:
     patient: Array
     reach: Array  # how many visits a sample that ends here reads
     ended: Array  # for a stay that has not, when it began; NaT without dates
+    days_since_visit: tuple[float, float]  # as in the tokenizer
 
     @classmethod
-    def encode(cls, records: Records, tokens: VisitTokens, vocabulary: Vocabulary, max_visits: int) -> Self:
+    def encode(cls, records: Records, tokens: VisitTokens, tokenizer: Tokenizer) -> Self:
         visits = records.visits
         rows = np.repeat(np.arange(len(visits), dtype=np.int32), tokens.sizes)
-        return cls(
-            *distinct_by_row(rows, vocabulary.encode(tokens), len(visits)),  # a visit's unknown codes count once
-            visits.patient,
-            np.minimum(rank_in_run(visits.patient) + 1, max_visits),
-            np.fmax(visits.discharged, visits.admitted),
-        )
+        # A visit's unknown codes count once.
+        entries, offsets = distinct_by_row(rows, tokenizer.vocabulary.encode(tokens), len(visits))
+        reach = np.minimum(rank_in_run(visits.patient) + 1, tokenizer.max_visits)
+        ended = np.fmax(visits.discharged, visits.admitted)
+        return cls(entries, offsets, visits.patient, reach, ended, tokenizer.days_since_visit)
 
 
 @dataclass(frozen=True)
-class Histories:
-    timelines: Timelines
+class Histories(Dataset[Batch]):
+    """Samples as a model reads them. Indexed with an array of rows, it gives their Batch."""
+
+    store: EncodedVisits
     last: Array  # each sample's last visit
     lengths: Array
-    label: Array | None = None
-    outcomes: Array | None = None
+    days_since_visit: Array  # from the end of that visit to the sample's time
+    targets: Array | None = None  # [samples, outcomes], NaN where unknown
 
     @classmethod
     def ending_at(
-        cls, timelines: Timelines, last: Array, label: Array | None = None, outcomes: Array | None = None
+        cls, store: EncodedVisits, last: Array, days_since_visit: Array | None = None, targets: Array | None = None
     ) -> Self:
-        return cls(timelines, last, timelines.reach[last], label, outcomes)
+        """With no `days_since_visit`, each sample lies at its last visit's end."""
+        days = np.zeros(len(last)) if days_since_visit is None else days_since_visit
+        return cls(store, last, store.reach[last], days.clip(*store.days_since_visit), targets)
 
     def __len__(self) -> int:
         return len(self.last)
 
     def __getitem__(self, rows: Array) -> Batch:
-        chosen, store = self.take(rows), (self.timelines.tokens, self.timelines.offsets)
-        return Batch.gather(*store, chosen.visits(), chosen.lengths, chosen.days_back(), chosen.label, chosen.outcomes)
+        chosen, store = self.take(rows), self.store
+        return Batch.gather(
+            store.tokens, store.offsets, chosen.visits(), chosen.lengths, chosen.days_back(), chosen.targets
+        )
+
+    @property
+    def label(self) -> Array:
+        """Whether the task's own outcome happened."""
+        assert self.targets is not None, "these histories have no labels"
+        return self.targets[:, 0] == 1
 
     def take(self, rows: Array) -> Self:
-        label, outcomes = (None if values is None else values[rows] for values in (self.label, self.outcomes))
-        return replace(self, last=self.last[rows], lengths=self.lengths[rows], label=label, outcomes=outcomes)
+        return replace(
+            self,
+            last=self.last[rows],
+            lengths=self.lengths[rows],
+            days_since_visit=self.days_since_visit[rows],
+            targets=None if self.targets is None else self.targets[rows],
+        )
 
     def visits(self) -> Array:
         """The visit of every step."""
         return ranges(self.last + 1 - self.lengths, self.lengths)
 
     def days_back(self) -> Array:
-        ended = self.timelines.ended
-        return np.fmax(days_between(ended[self.visits()], np.repeat(ended[self.last], self.lengths)), 0)
+        """From the end of every step's visit to its sample's time."""
+        ended = self.store.ended
+        to_last_visit = np.fmax(days_between(ended[self.visits()], np.repeat(ended[self.last], self.lengths)), 0)
+        return to_last_visit + np.repeat(self.days_since_visit, self.lengths)
 
     def bounded_rows(self, most_codes: int | None = None) -> list[Array]:
-        offsets, first = self.timelines.offsets, self.last + 1 - self.lengths
+        """The samples' rows, in order, in batches of about `most_codes` codes."""
+        offsets, first = self.store.offsets, self.last + 1 - self.lengths
         # Visits that the sample before also reads are encoded once.
         after_previous = np.append(0, self.last + 1)[:-1]
         first_new = np.where((first < after_previous) & (after_previous <= self.last), after_previous, first)

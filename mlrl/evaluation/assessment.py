@@ -1,30 +1,33 @@
 """Everything that is reported about one set of test predictions."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
 from mlrl.arrays import Array
-from mlrl.cohort.cohort import identify
+from mlrl.cohort.samples import Samples, identify
 from mlrl.cohort.splits import SPLIT_NAMES
-from mlrl.cohort.tasks import Task
+from mlrl.cohort.task import Task
 from mlrl.evaluation.calibration import calibration_measures
 from mlrl.evaluation.curves import curves
 from mlrl.evaluation.intervals import Scores, metric_intervals
 from mlrl.evaluation.metrics import metrics
 from mlrl.evaluation.subgroups import group_columns, subgroup_results
+from mlrl.results import Assessment
 from mlrl.sources.records import Records
 
 
-def predictions_table(records: Records, last: Array, label: Array, probability: Array, split: int) -> pd.DataFrame:
-    """The rows of predictions.parquet, for the samples that end at the visits `last`."""
-    return identify(records, last).assign(
-        split=SPLIT_NAMES[split], label=label.astype(np.int8), probability=probability, **group_columns(records, last)
+def predictions_table(records: Records, samples: Samples, probability: Array, split: int) -> pd.DataFrame:
+    """The rows of predictions.parquet."""
+    return identify(records, samples.last).assign(
+        split=SPLIT_NAMES[split],
+        label=samples.label.astype(np.int8),
+        probability=probability,
+        **group_columns(records, samples.last),
+        time=samples.time,
     )
 
 
-def assess(predictions: pd.DataFrame, task: Task, threshold: float, smoke_test: bool) -> dict[str, Any]:
+def assess(predictions: pd.DataFrame, task: Task, threshold: float, smoke_test: bool) -> Assessment:
     """The test part of result.json, from a `predictions_table`."""
     patient = pd.factorize(predictions["patient_id"])[0]
     label, probability = predictions["label"].to_numpy(bool), predictions["probability"].to_numpy()

@@ -1,7 +1,6 @@
 """Results by sex and by age band."""
 
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,6 +9,7 @@ import pyarrow as pa
 from mlrl.arrays import Array
 from mlrl.cohort.cohort import SMALLEST_GROUP
 from mlrl.evaluation.intervals import RESAMPLES, Scores, metric_intervals
+from mlrl.results import Subgroup
 from mlrl.sources.records import Records
 
 AGE_EDGES = {1: (45, 65, 80), 10: (40, 60, 80)}  # by the width of the source's own age bands, which they must not cut
@@ -19,7 +19,7 @@ MOST_VALUES = 20
 
 def group_columns(records: Records, last: Array) -> dict[str, pd.Series]:
     """The sex and the age band of the samples that end at the visits `last`."""
-    edges, age = AGE_EDGES[records.facts.age_band_years], records.visits.age[last]
+    edges, age = AGE_EDGES[records.metadata.age_band_years], records.visits.age[last]
     bands = [f"under {edges[0]}", *(f"{low} to {high - 1}" for low, high in pairwise(edges)), f"{edges[-1]} and over"]
     band = pa.array(np.searchsorted(edges, age, "right"), mask=np.isnan(age))
     return {
@@ -28,9 +28,7 @@ def group_columns(records: Records, last: Array) -> dict[str, pd.Series]:
     }
 
 
-def subgroup_results(
-    predictions: pd.DataFrame, threshold: Array | float, resamples: int = RESAMPLES
-) -> list[dict[str, Any]]:
+def subgroup_results(predictions: pd.DataFrame, threshold: Array | float, resamples: int = RESAMPLES) -> list[Subgroup]:
     """Each group's size, metrics and intervals. `threshold` may differ from row to row of `predictions`.
 
     A group of fewer than 11 patients is left out, and one with fewer than 11 of either outcome has no metrics.
@@ -43,7 +41,13 @@ def subgroup_results(
         scores = Scores(patient[rows], label[rows], probability[rows])
         if len(scores.patients) < SMALLEST_GROUP:
             continue
-        group = {"group": name, "patients": len(scores.patients), "samples": len(rows), "test": None, "test_ci": None}
+        group: Subgroup = {
+            "group": name,
+            "patients": len(scores.patients),
+            "samples": len(rows),
+            "test": None,
+            "test_ci": None,
+        }
         if scores.rarer_patients >= SMALLEST_GROUP:
             group["test"] = scores.observed(thresholds[rows])
             group["test_ci"] = metric_intervals(scores, thresholds[rows], resamples)

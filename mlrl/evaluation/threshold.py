@@ -21,7 +21,13 @@ def _checked(rule: object) -> str:
 ThresholdRule = Annotated[str, BeforeValidator(_checked)]
 
 
+def fixed_threshold(rule: str) -> float:
+    """For when there is nothing to choose one on: the rule's own risk, or else one half."""
+    return float(rule) if rule[0] in "0123456789." else 0.5
+
+
 def choose_threshold(rule: str, label: Array, probability: Array) -> float:
+    """The lowest probability that is flagged. `label` must have a positive."""
     if rule == "prevalence":
         return float(np.sort(probability)[-label.sum()])
     if rule.startswith("sensitivity:"):

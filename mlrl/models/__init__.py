@@ -1,21 +1,21 @@
-"""The models. `model.name` is the name of a module here, whose `MODEL` is the class."""
+"""The models. Each registers its class under its `model.name`."""
 
-import importlib
-import pkgutil
 from collections.abc import Mapping
 from typing import Any
 
 from mlrl.cohort.vocabulary import Vocabulary
 from mlrl.errors import MlrlError
 from mlrl.models.base import Model
+from mlrl.models.exact import ExactModel
+from mlrl.models.neural import NeuralModel
+from mlrl.registry import MODELS
 
 
 def build_model(config: Mapping[str, Any], vocabulary: Vocabulary) -> Model:
-    """Only this package's own modules are looked at, so a saved model cannot name other code."""
+    """The model that the `model` keys describe, with random weights."""
     settings = dict(config)
     name = settings.pop("name", None)
-    known = name in [module.name for module in pkgutil.iter_modules(__path__)]
-    model = getattr(importlib.import_module(f"{__name__}.{name}"), "MODEL", None) if known else None
-    if model is None:
-        raise MlrlError(f"This version of mlrl has no model called {name!r}.")
-    return model(model.Settings.parse(settings, "model"), vocabulary)
+    kind = MODELS[name]
+    if not (isinstance(kind, type) and issubclass(kind, NeuralModel | ExactModel)):
+        raise MlrlError(f"model={name} must be a subclass of api.EncoderModel, api.SklearnModel or their bases.")
+    return kind(kind.Settings.parse(settings, "model"), vocabulary)

@@ -1,150 +1,185 @@
-"""What every model is: a LightningModule from a Batch to an Output, fitted in the stages that it declares."""
+"""What every model is: a LightningModule from a Batch to an Output, which validates, tests, predicts and reloads."""
 
-import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
-import numpy as np
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from pytorch_lightning import LightningModule
-from torch import Tensor, nn
-from torch.utils.checkpoint import checkpoint
-from torchmetrics.functional.classification import binary_auroc, binary_average_precision
+from torch import Tensor
 
+from mlrl import errors
 from mlrl.cohort.vocabulary import Vocabulary
 from mlrl.data.batch import Batch
-from mlrl.data.datamodule import CohortData, Reads
-from mlrl.errors import MlrlError, Settings
+from mlrl.data.datamodule import CohortDataModule
+from mlrl.errors import MlrlError
+from mlrl.evaluation.threshold import choose_threshold, fixed_threshold
+from mlrl.models.targets import BinaryTarget
+from mlrl.registry import MODELS
 
 Rate = Annotated[float, Field(ge=0, lt=1)]
 
 
 @dataclass(frozen=True)
 class Output:
-    logit: Tensor  # [B]
+    logits: Tensor  # [B, T]
     patient: Tensor | None = None  # [B, width]
     visits: Tensor | None = None  # [S, width]
     attention: Tensor | None = None  # [S]
     penalty: Tensor | float = 0.0
 
+    @property
+    def logit(self) -> Tensor:
+        """[B] of the task's own outcome."""
+        return self.logits[:, 0]
 
-class Optimizer(Settings):
+
+class VisitVariants(NamedTuple):
+    """A batch's visits as vectors, from which a model can score it with any one code or visit left out."""
+
+    intact: Tensor  # [V, width]; an empty visit's is zero
+    without_code: Tensor  # [K, width] each code's visit without it
+    read: Callable[[Tensor, Batch], Output]  # from any batch's visit vectors [V, width]
+
+
+class OptimizerSettings(errors.Settings):
     learning_rate: PositiveFloat = 1e-3
     weight_decay: NonNegativeFloat = 0.0
     batch_size: PositiveInt = 500
     patience: PositiveInt = 5
 
 
-@dataclass(frozen=True)
-class ExactFit:
-    """A stage that needs no Trainer. It is short and repeatable, so an interrupted one starts again."""
-
-    fit: Callable[[CohortData], None]
-
-
-@dataclass(frozen=True)
-class Descent:
-    """Gradient descent. With `epochs` it runs that long; without, validation stops it and picks its epoch."""
-
-    name: str
-    loss: Callable[[Batch], Tensor]
-    parameters: Sequence[nn.Parameter]
-    reads: Reads = "samples"
-    epochs: int | None = None
-    learning_rate: float | None = None
-
-
 class Model(LightningModule):
-    Settings: ClassVar[type[Settings]]
+    """Subclass EncoderModel or SklearnModel, or for more freedom NeuralModel or ExactModel.
+
+    Validation and test log `val_` and `test_` followed by `loss`, `auroc`, `auprc` and `f1`.
+    """
+
+    Settings: ClassVar[type[errors.Settings]] = errors.Settings  # its `model` keys
 
     def __init__(self, settings: Any, vocabulary: Vocabulary) -> None:
         super().__init__()
         self.settings = settings
-        self._validation: list[Tensor] = []
+        self.vocabulary = vocabulary
+        self.target = BinaryTarget()
+        self._scored: list[tuple[Tensor, Tensor]] = []
+        self.configure(OptimizerSettings(), threshold="prevalence")
+
+    def configure(self, optimizer: OptimizerSettings, threshold: str) -> None:
+        """Sets how it is trained, and the rule for F1's threshold, as the config keys of those names do."""
+        self.optimizer_settings, self.threshold_rule = optimizer, threshold
+        self.save_hyperparameters(
+            {
+                "model": {"name": MODELS.name_of(type(self)), **self.settings.model_dump(mode="json")},
+                "optimizer": optimizer.model_dump(),
+                "threshold": threshold,
+            }
+        )
+
+    def initialise(self, data: CohortDataModule) -> None:
+        """Sets the starting weights that depend on the training samples. It is called once, on a new model."""
 
     def forward(self, batch: Batch) -> Output:
-        raise NotImplementedError
-
-    def stages(self) -> list[ExactFit | Descent]:
         raise NotImplementedError
 
     def code_vectors(self) -> Tensor | None:
         """[vocabulary, width], for a model that learns them."""
         return None
 
-    def begin(self, stage: Descent, optimizer: Optimizer) -> None:
-        self.stage, self.optimizer_settings = stage, optimizer
-        self.requires_grad_(False).train()
-        for parameter in stage.parameters:
-            parameter.requires_grad_()
+    def visit_variants(self, batch: Batch) -> VisitVariants | None:
+        """A short cut for explanations, for a model that would be slow to encode a visit again for each code."""
+        return None
 
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        settings = self.optimizer_settings
-        decay = 0.0 if self.stage.epochs else settings.weight_decay
-        groups = [
-            {"params": [p for p in self.stage.parameters if p.ndim > 1], "weight_decay": decay},
-            {"params": [p for p in self.stage.parameters if p.ndim <= 1], "weight_decay": 0.0},
-        ]
-        # Without weight decay AdamW is Adam.
-        return torch.optim.AdamW(groups, self.stage.learning_rate or settings.learning_rate, fused=True)
+    # Validation, test and prediction.
 
-    def training_step(self, batch: Batch | list[Batch]) -> Tensor:
-        if isinstance(batch, Batch):
-            return self.stage.loss(batch)
-        # The backward pass computes each earlier part again, so only one part's activations are held at a time.
-        # A tensor among the arguments tells checkpoint on which device to repeat dropout's random numbers.
-        losses = [
-            checkpoint(lambda part, _: self.stage.loss(part), part, part.label, use_reentrant=False)
-            for part in batch[:-1]
-        ]
-        losses.append(self.stage.loss(batch[-1]))
-        samples = sum(map(len, batch))
-        return torch.stack([loss * (len(part) / samples) for loss, part in zip(losses, batch, strict=True)]).sum()
+    def on_validation_epoch_start(self) -> None:
+        self._scored.clear()
 
-    def validation_step(self, batch: Batch) -> None:
-        self._validation.append(torch.stack([self(batch).logit.float(), batch.label]))
+    def validation_step(self, batch: Batch, batch_idx: int = 0) -> None:
+        self._scored.append((self(batch).logits.float(), batch.targets))
 
     def on_validation_epoch_end(self) -> None:
-        shares = [torch.cat(self._validation, 1).cpu()]
-        self._validation.clear()
+        logits, targets = self._all_scored()
+        self._log_metrics("val", logits, targets, self._threshold(logits, targets))
+
+    def on_test_epoch_start(self) -> None:
+        self._scored.clear()
+
+    def test_step(self, batch: Batch, batch_idx: int = 0) -> None:
+        self.validation_step(batch, batch_idx)
+
+    def on_test_epoch_end(self) -> None:
+        """The threshold comes from the validation samples, never from the test's. Without them it is a fixed one."""
+        logits, targets = self._all_scored()
+        threshold, data = fixed_threshold(self.threshold_rule), self.trainer.datamodule  # type: ignore[attr-defined]
+        if isinstance(data, CohortDataModule):
+            for batch in data.val.batches():
+                self.validation_step(self.trainer.precision_plugin.convert_input(batch).to(self.device))
+            threshold = self._threshold(*self._own_scored())
+        self._log_metrics("test", logits, targets, threshold)
+
+    def predict_step(self, batch: Batch, batch_idx: int = 0) -> Tensor:
+        """[B] probabilities, not calibrated."""
+        return self.target.probability(self(batch).logits)
+
+    def _own_scored(self) -> tuple[Tensor, Tensor]:
+        """Takes out the logits and targets that this process has scored."""
+        logits, targets = (torch.cat(parts).cpu() for parts in zip(*self._scored, strict=True))
+        self._scored.clear()
+        return logits, targets
+
+    def _all_scored(self) -> tuple[Tensor, Tensor]:
+        own = self._own_scored()
+        shares = [own] * self.trainer.world_size
         if self.trainer.world_size > 1:
-            own, shares = shares[0], shares * self.trainer.world_size
             torch.distributed.all_gather_object(shares, own)
-        logit, label = torch.cat(shares, 1).double()
-        check_finite(logit, "A validation score")
-        self.log_dict(
-            {
-                "val_auroc": binary_auroc(logit.sigmoid(), label.long()),
-                "val_auprc": binary_average_precision(logit.sigmoid(), label.long()),
-                "val_loss": nn.functional.binary_cross_entropy_with_logits(logit, label),
-            }
-        )
+        logits, targets = map(torch.cat, zip(*shares, strict=True))
+        check_finite(logits, "A score")
+        return logits, targets
 
+    def _threshold(self, logits: Tensor, targets: Tensor) -> float:
+        label = targets[:, 0].bool().numpy()
+        if not label.any():
+            return fixed_threshold(self.threshold_rule)
+        return choose_threshold(self.threshold_rule, label, self.target.probability(logits).numpy())
 
-class NeuralModel(Model):
-    """Adds the head and its loss. One logit with a sigmoid is the same function as a softmax over two classes."""
+    def _log_metrics(self, split: str, logits: Tensor, targets: Tensor, threshold: float) -> None:
+        for name, value in self.target.measure(logits, targets, threshold).items():
+            self.log(f"{split}_{name}", value, prog_bar=name == "auroc", sync_dist=True)
 
-    def __init__(self, settings: Any, vocabulary: Vocabulary, width: int) -> None:
-        super().__init__(settings, vocabulary)
-        self.head = nn.Linear(width, 1)
+    # Checkpoints. The vocabulary is kept out of the hyperparameters, which loggers publish.
 
-    def classify(self, patient: Tensor) -> Tensor:
-        # Always float32: bfloat16 has so few values that scores would tie.
-        with torch.autocast(patient.device.type, enabled=False):
-            return self.head(patient.to(self.head.weight.dtype)).squeeze(1)
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["vocabulary"] = asdict(self.vocabulary)
 
-    def loss(self, batch: Batch) -> Tensor:
-        output = self(batch)
-        return nn.functional.binary_cross_entropy_with_logits(output.logit, batch.label) + output.penalty
+    @classmethod
+    def load_from_checkpoint(  # type: ignore[override]
+        cls,
+        checkpoint_path: Any,
+        map_location: Any = "cpu",
+        strict: bool = True,
+        weights_only: bool = True,
+        **keys: Any,
+    ) -> Self:
+        """The model in a Trainer's checkpoint. Called on a base class, it finds the registered class by its name.
 
-    def start_at_base_rate(self, data: CohortData) -> None:
-        rate = float(np.mean(np.asarray(data.train.label)))
-        nn.init.constant_(self.head.bias, math.log(rate / (1 - rate)))
-
-    def stages(self) -> list[ExactFit | Descent]:
-        return [ExactFit(self.start_at_base_rate), Descent("outcome", self.loss, list(self.parameters()))]
+        `keys` replace the saved `model` keys, as in dropout=0.1.
+        """
+        checkpoint = torch.load(checkpoint_path, map_location=map_location, weights_only=weights_only)
+        if "vocabulary" not in checkpoint:
+            raise MlrlError(
+                f"{checkpoint_path} does not describe its model. Open its run with api.load(FOLDER).module."
+            )
+        saved = checkpoint["hyper_parameters"]
+        settings = saved["model"] | keys
+        name = settings.pop("name")
+        kind = MODELS[name] if name in MODELS and issubclass(MODELS[name], cls) else cls
+        model = kind(kind.Settings.parse(settings, "model"), Vocabulary(**checkpoint["vocabulary"]))
+        model.configure(OptimizerSettings.parse(saved["optimizer"]), saved["threshold"])
+        model.on_load_checkpoint(checkpoint)
+        model.load_state_dict(checkpoint["state_dict"], strict=strict)
+        return model.to(next(iter(checkpoint["state_dict"].values())).device)
 
 
 def check_finite(values: Tensor, what: str) -> None:

@@ -5,11 +5,15 @@ from pydantic import PositiveInt
 from mlrl import errors
 from mlrl.cohort.vocabulary import Vocabulary
 from mlrl.data.batch import Batch
-from mlrl.models.base import NeuralModel, Output, Rate
-from mlrl.models.layers import MultiHotBiLSTM, Pooling, pool
+from mlrl.models.base import Rate
+from mlrl.models.encoder import EncoderModel, Encoding
+from mlrl.models.layers import Pooling, pool
+from mlrl.models.recurrent import MultiHotBiLSTM
+from mlrl.registry import MODELS
 
 
-class BiLSTMSoft(NeuralModel):
+@MODELS.register("bilstm")
+class BiLSTMSoft(EncoderModel):
     class Settings(errors.Settings):
         hidden: PositiveInt
         code_dropout: Rate
@@ -17,12 +21,9 @@ class BiLSTMSoft(NeuralModel):
 
     def __init__(self, settings: Settings, vocabulary: Vocabulary) -> None:
         super().__init__(settings, vocabulary, 2 * settings.hidden)
-        self.lstm = MultiHotBiLSTM(len(vocabulary.tokens), settings.hidden, settings.code_dropout)
+        self.lstm = MultiHotBiLSTM(len(vocabulary), settings.hidden, settings.code_dropout)
 
-    def forward(self, batch: Batch) -> Output:
+    def encode(self, batch: Batch) -> Encoding:
         states = self.lstm(batch)
         patient = pool(states, batch, self.settings.pooling)
-        return Output(self.classify(patient), patient, states)
-
-
-MODEL = BiLSTMSoft
+        return Encoding(patient, states)

@@ -5,11 +5,15 @@ from pydantic import PositiveInt
 from mlrl import errors
 from mlrl.cohort.vocabulary import Vocabulary
 from mlrl.data.batch import Batch
-from mlrl.models.base import NeuralModel, Output, Rate
-from mlrl.models.layers import MultiHotBiLSTM, StructuredAttention
+from mlrl.models.attention import StructuredAttention
+from mlrl.models.base import Rate
+from mlrl.models.encoder import EncoderModel, Encoding
+from mlrl.models.recurrent import MultiHotBiLSTM
+from mlrl.registry import MODELS
 
 
-class BiLSTMAttention(NeuralModel):
+@MODELS.register("bilstm_att")
+class BiLSTMAttention(EncoderModel):
     class Settings(errors.Settings):
         hidden: PositiveInt
         attention_width: PositiveInt
@@ -17,13 +21,10 @@ class BiLSTMAttention(NeuralModel):
 
     def __init__(self, settings: Settings, vocabulary: Vocabulary) -> None:
         super().__init__(settings, vocabulary, 2 * settings.hidden)
-        self.lstm = MultiHotBiLSTM(len(vocabulary.tokens), settings.hidden, settings.code_dropout)
+        self.lstm = MultiHotBiLSTM(len(vocabulary), settings.hidden, settings.code_dropout)
         self.attention = StructuredAttention(2 * settings.hidden, settings.attention_width, hops=1)
 
-    def forward(self, batch: Batch) -> Output:
+    def encode(self, batch: Batch) -> Encoding:
         states = self.lstm(batch)
         patient, attention, _ = self.attention(states, batch)
-        return Output(self.classify(patient), patient, states, attention)
-
-
-MODEL = BiLSTMAttention
+        return Encoding(patient, states, attention)

@@ -10,13 +10,18 @@ from torch.nn.functional import binary_cross_entropy_with_logits, softplus
 from mlrl import errors
 from mlrl.cohort.vocabulary import Vocabulary
 from mlrl.data.batch import Batch
-from mlrl.data.datamodule import CohortData
-from mlrl.models.base import Descent, ExactFit, NeuralModel, Output, Rate
-from mlrl.models.layers import Pooling, at_steps, code_table, kept_codes, multi_hot_times, pool, sample_codes
+from mlrl.data.datamodule import CohortDataModule
+from mlrl.models.base import Rate
+from mlrl.models.embedding import CodeEmbedding, sample_codes
+from mlrl.models.encoder import EncoderModel, Encoding
+from mlrl.models.layers import Pooling, at_steps, pool
+from mlrl.models.neural import OUTCOME, TrainingStage
 from mlrl.models.ops import linear
+from mlrl.registry import MODELS
 
 
-class DeepPatient(NeuralModel):
+@MODELS.register("deep_patient")
+class DeepPatient(EncoderModel):
     """Stacked denoising autoencoders with sigmoid units and tied weights, then a classifier on the frozen result."""
 
     class Settings(errors.Settings):
@@ -33,9 +38,11 @@ class DeepPatient(NeuralModel):
 
     def __init__(self, settings: Settings, vocabulary: Vocabulary) -> None:
         super().__init__(settings, vocabulary, settings.width)
-        width, inputs = settings.width, [len(vocabulary.tokens)] + [settings.width] * (settings.layers - 1)
+        width, inputs = settings.width, [len(vocabulary)] + [settings.width] * (settings.layers - 1)
         # A sigmoid's slope is a quarter, so weights start four times as large as for a linear unit.
-        self.weights = nn.ParameterList(code_table(size, width, 4 * width**-0.5) for size in inputs)
+        std = 4 * width**-0.5
+        self.embedding = CodeEmbedding(len(vocabulary), width, std)  # the first layer's weights
+        self.deeper_weights = nn.ParameterList(torch.randn(width, width) * std for _ in inputs[1:])
         self.encoder_biases = nn.ParameterList(torch.zeros(width) for _ in inputs)
         self.decoder_biases = nn.ParameterList(torch.zeros(size) for size in inputs)
         nn.init.constant_(self.decoder_biases[0], -4.0)  # most codes are absent from a visit
@@ -43,62 +50,78 @@ class DeepPatient(NeuralModel):
         self.register_buffer("mean", torch.zeros(width))
         self.register_buffer("spread", torch.ones(width))
 
-    def encode(self, batch: Batch, depth: int, kept: Tensor | None = None) -> Tensor:
-        hidden = (multi_hot_times(self.weights[0], batch, kept) + self.encoder_biases[0]).sigmoid()
+    def layer_weight(self, layer: int) -> nn.Parameter:
+        """[inputs, width], for both encoding and decoding."""
+        return self.deeper_weights[layer - 1] if layer else self.embedding.weight
+
+    def encode_visits(self, batch: Batch, depth: int, noise: float = 0.0) -> Tensor:
+        """[V, width] after the first `depth` layers."""
+        hidden = (self.embedding.sum_by_visit(batch, noise) + self.encoder_biases[0]).sigmoid()
         for layer in range(1, depth):
             hidden = self._encode_again(hidden, layer)
         return hidden
 
     def _encode_again(self, hidden: Tensor, layer: int) -> Tensor:
         # Centring on one half only moves the biases, and lets descent converge in a few epochs.
-        return linear(hidden - 0.5, self.weights[layer].T, self.encoder_biases[layer]).sigmoid()
+        return linear(hidden - 0.5, self.layer_weight(layer).T, self.encoder_biases[layer]).sigmoid()
 
-    def forward(self, batch: Batch) -> Output:
-        visits = at_steps(self.encode(batch, self.settings.layers), batch)
-        patient = pool(visits - 0.5, batch, self.settings.pooling)
-        return Output(self.classify((patient - self.mean) / self.spread), patient, visits)
+    def encode(self, batch: Batch) -> Encoding:
+        visits = at_steps(self.encode_visits(batch, self.settings.layers), batch)
+        return Encoding(pool(visits - 0.5, batch, self.settings.pooling), visits)
 
-    def reconstruction_loss(self, layer: int, batch: Batch) -> Tensor:
-        weight, bias, noise = self.weights[layer], self.decoder_biases[layer], self.settings.noise
-        if layer:
-            clean = self.encode(batch, layer)
-            hidden = self._encode_again(clean * (torch.rand_like(clean) >= noise), layer)
-            return binary_cross_entropy_with_logits(linear(hidden - 0.5, weight, bias), clean) * clean.shape[1]
-        hidden = self.encode(batch, 1, kept_codes(batch, noise, self.training)) - 0.5
-        # Cross-entropy over the vocabulary is the sum of softplus(logit), less the logits of the codes present.
-        codes, share = sample_codes(batch, len(weight), self.settings.sampled_codes)
-        everything = (
-            softplus(linear(hidden, weight.index_select(0, codes), bias.index_select(0, codes))) * share
-        ).sum()
-        present = (hidden * multi_hot_times(weight, batch)).sum() + bias.index_select(0, batch.tokens).sum()
-        return (everything - present) / batch.visit_count
-
-    @torch.no_grad()
-    def standardise(self, data: CohortData) -> None:
-        total = squares = torch.zeros_like(self.mean, dtype=torch.float64)
-        for batch in data.train.batches():
-            patient = self(batch).patient.double()
-            total, squares = total + patient.sum(0), squares + patient.square().sum(0)
-        self.mean.copy_(total / len(data.train))
-        self.spread.copy_((squares / len(data.train) - (total / len(data.train)) ** 2).clamp(min=1e-8).sqrt())
-
-    def stages(self) -> list[ExactFit | Descent]:
-        autoencoders = [
-            Descent(
-                f"autoencoder {layer + 1}",
-                partial(self.reconstruction_loss, layer),
-                parameters,
-                "histories",
-                self.settings.pretraining_epochs,
-                self.settings.pretraining_rate,
-            )
-            for layer, parameters in enumerate(zip(self.weights, self.encoder_biases, self.decoder_biases, strict=True))
-        ]
-        classifier = Descent("outcome", self.loss, list(self.head.parameters()))
-        return [*autoencoders, ExactFit(self.standardise), ExactFit(self.start_at_base_rate), classifier]
+    def head_input(self, patient: Tensor) -> Tensor:
+        return (patient - self.mean) / self.spread
 
     def code_vectors(self) -> Tensor:
-        return self.weights[0]
+        return self.embedding.weight
 
+    def reconstruction_loss(self, layer: int, batch: Batch) -> Tensor:
+        """The cross-entropy between a layer's input and its reconstruction from a noisy copy, for each visit."""
+        weight, bias, noise = self.layer_weight(layer), self.decoder_biases[layer], self.settings.noise
+        if layer:
+            clean = self.encode_visits(batch, layer)
+            noisy = clean * (torch.rand_like(clean) >= noise)
+            logits = linear(self._encode_again(noisy, layer) - 0.5, weight, bias)
+            return binary_cross_entropy_with_logits(logits, clean) * clean.shape[1]
+        hidden = self.encode_visits(batch, 1, noise) - 0.5
+        # Cross-entropy over the vocabulary is the sum of softplus(logit), less the logits of the codes present.
+        codes, share = sample_codes(batch, len(weight), self.settings.sampled_codes)
+        sampled_logits = linear(hidden, weight.index_select(0, codes), bias.index_select(0, codes))
+        everything = (softplus(sampled_logits) * share).sum()
+        present = (hidden * self.embedding.sum_by_visit(batch)).sum() + bias.index_select(0, batch.tokens).sum()
+        return (everything - present) / batch.visit_count
 
-MODEL = DeepPatient
+    def pretraining_stages(self) -> list[TrainingStage]:
+        return [
+            TrainingStage(
+                name=f"autoencoder {layer + 1}",
+                loss=partial(self.reconstruction_loss, layer),
+                parameters=[self.layer_weight(layer), self.encoder_biases[layer], self.decoder_biases[layer]],
+                reads="histories",
+                epochs=self.settings.pretraining_epochs,
+                learning_rate=self.settings.pretraining_rate,
+            )
+            for layer in range(self.settings.layers)
+        ]
+
+    def outcome_stage(self) -> TrainingStage:
+        return TrainingStage(OUTCOME, self.loss, [*self.head.parameters(), *self.time_effect.parameters()])
+
+    def setup(self, stage: str) -> None:
+        super().setup(stage)
+        data = self.trainer.datamodule  # type: ignore[attr-defined]
+        if stage == "fit" and not self.stage.is_pretraining and isinstance(data, CohortDataModule):
+            self.standardise(data)
+
+    @torch.no_grad()
+    def standardise(self, data: CohortDataModule) -> None:
+        """Measures the training samples' patient vectors, which no longer change once pretraining is over."""
+        total = squares = torch.zeros(len(self.mean), dtype=torch.float64)
+        for batch in data.train.batches():
+            patient = self.encode(batch.to(self.device)).patient.cpu().double()
+            total = total + patient.sum(0)
+            squares = squares + patient.square().sum(0)
+        mean = total / len(data.train)
+        variance = squares / len(data.train) - mean**2
+        self.mean.copy_(mean)
+        self.spread.copy_(variance.clamp(min=1e-8).sqrt())

@@ -10,11 +10,15 @@ from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 from mlrl import errors
+from mlrl.arrays import Array
 from mlrl.cohort.vocabulary import Vocabulary
-from mlrl.data.batch import Batch
-from mlrl.data.datamodule import CohortData
-from mlrl.models.base import Descent, ExactFit, Model, Output
-from mlrl.models.counts import count_features, stacked
+from mlrl.data.datamodule import CohortDataModule
+from mlrl.models.exact import ExactModel
+from mlrl.registry import MODELS
+
+
+def _lightgbm() -> Any:
+    return errors.import_extra("lightgbm", "lightgbm")
 
 
 def threads() -> int:
@@ -22,7 +26,8 @@ def threads() -> int:
     return 1 if sys.platform == "darwin" else torch.get_num_threads()
 
 
-class BoostedTrees(Model):
+@MODELS.register("lightgbm")
+class BoostedTrees(ExactModel):
     class Settings(errors.Settings):
         learning_rate: PositiveFloat
         num_leaves: int = Field(ge=2, le=4096)
@@ -35,21 +40,15 @@ class BoostedTrees(Model):
 
     def __init__(self, settings: Settings, vocabulary: Vocabulary) -> None:
         super().__init__(settings, vocabulary)
-        self.vocabulary_size = len(vocabulary.tokens)
-        self.library: Any = errors.import_extra("lightgbm", "lightgbm")
+        _lightgbm()  # so that a missing extra is named before any work
         self.booster: Any = None
 
-    def features(self, batch: Batch) -> sparse.csr_matrix:
-        return count_features(batch, self.vocabulary_size, last_visit=True)
+    def log_odds(self, features: sparse.csr_matrix) -> Array:
+        if self.booster is None:
+            raise errors.MlrlError("model=lightgbm has not been fitted. Call its fit(data) first.")
+        return self.booster.predict(features, raw_score=True, num_threads=threads())
 
-    def forward(self, batch: Batch) -> Output:
-        logit = self.booster.predict(self.features(batch), raw_score=True, num_threads=threads())
-        return Output(torch.from_numpy(logit).to(batch.label))
-
-    def stages(self) -> list[ExactFit | Descent]:
-        return [ExactFit(self.fit)]
-
-    def fit(self, data: CohortData) -> None:
+    def fit(self, data: CohortDataModule) -> None:
         parameters = self.settings.model_dump() | {
             "objective": "binary",
             "bagging_freq": 1,
@@ -59,8 +58,8 @@ class BoostedTrees(Model):
             "num_threads": threads(),
             "verbosity": -1,
         }
-        train, val = (self.library.Dataset(stacked(part, self.features), part.label) for part in (data.train, data.val))
-        self.booster = self.library.train(parameters, train, valid_sets=[val])
+        train, val = (_lightgbm().Dataset(self.matrix(part), part.label) for part in (data.train, data.val))
+        self.booster = _lightgbm().train(parameters, train, valid_sets=[val])
 
     def get_extra_state(self) -> Tensor:
         """The trees in LightGBM's text format, as bytes, so that they are saved like any weights."""
@@ -68,7 +67,4 @@ class BoostedTrees(Model):
 
     def set_extra_state(self, state: Tensor) -> None:
         with threadpool_limits(1, "openmp"):  # loading takes no number of threads; see `threads`
-            self.booster = self.library.Booster(model_str=state.numpy().tobytes().decode())
-
-
-MODEL = BoostedTrees
+            self.booster = _lightgbm().Booster(model_str=state.cpu().numpy().tobytes().decode())

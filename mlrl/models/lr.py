@@ -10,14 +10,16 @@ from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 from mlrl import errors
+from mlrl.arrays import Array
 from mlrl.cohort.vocabulary import Vocabulary
-from mlrl.data.batch import Batch
-from mlrl.data.datamodule import CohortData
-from mlrl.models.base import Descent, ExactFit, Model, Output
-from mlrl.models.counts import count_features, stacked
+from mlrl.data.datamodule import CohortDataModule
+from mlrl.models.exact import ExactModel
+from mlrl.models.layers import ABSENCES
+from mlrl.registry import MODELS
 
 
-class Logistic(Model):
+@MODELS.register("lr")
+class Logistic(ExactModel):
     class Settings(errors.Settings):
         inverse_penalties: list[PositiveFloat] = Field(min_length=1)
         last_visit: bool
@@ -27,22 +29,17 @@ class Logistic(Model):
 
     def __init__(self, settings: Settings, vocabulary: Vocabulary) -> None:
         super().__init__(settings, vocabulary)
-        self.vocabulary_size = len(vocabulary.tokens)
-        self.register_buffer("weight", torch.zeros(1 + self.vocabulary_size * (1 + settings.last_visit)))
+        self.reads_last_visit = settings.last_visit
+        code_blocks = 2 if settings.last_visit else 1
+        self.register_buffer("weight", torch.zeros(1 + code_blocks * len(vocabulary) + ABSENCES))
         self.register_buffer("bias", torch.zeros(()))
 
-    def features(self, batch: Batch) -> sparse.csr_matrix:
-        return count_features(batch, self.vocabulary_size, self.settings.last_visit)
+    def log_odds(self, features: sparse.csr_matrix) -> Array:
+        return features @ self.weight.cpu().numpy() + self.bias.item()
 
-    def forward(self, batch: Batch) -> Output:
-        return Output(torch.from_numpy(self.features(batch) @ self.weight.cpu().numpy()).to(self.bias) + self.bias)
-
-    def stages(self) -> list[ExactFit | Descent]:
-        return [ExactFit(self.fit)]
-
-    def fit(self, data: CohortData) -> None:
+    def fit(self, data: CohortDataModule) -> None:
         """Weaken the penalty step by step, each fit starting from the last, until validation has twice got worse."""
-        train, val = stacked(data.train, self.features), stacked(data.val, self.features)
+        train, val = self.matrix(data.train), self.matrix(data.val)
         solver = LogisticRegression(solver="newton-cg", tol=1e-6, max_iter=1000, warm_start=True)
         losses: list[float] = []
         for inverse_penalty in sorted(self.settings.inverse_penalties):
@@ -55,6 +52,3 @@ class Logistic(Model):
                 self.bias.fill_(solver.intercept_[0])
             elif since_best == 2:
                 break
-
-
-MODEL = Logistic

@@ -7,28 +7,32 @@ from torch import Tensor, nn
 from mlrl import errors
 from mlrl.cohort.vocabulary import Vocabulary
 from mlrl.data.batch import Batch
-from mlrl.models.base import NeuralModel, Output, Rate
-from mlrl.models.layers import at_steps, code_table, multi_hot_times, pool
+from mlrl.models.base import Rate
+from mlrl.models.embedding import CodeEmbedding
+from mlrl.models.encoder import EncoderModel, Encoding
+from mlrl.models.layers import at_steps, pool
+from mlrl.registry import MODELS
 
 
-class MLP(NeuralModel):
+@MODELS.register("mlp")
+class MLP(EncoderModel):
     class Settings(errors.Settings):
         width: PositiveInt
         dropout: Rate
 
     def __init__(self, settings: Settings, vocabulary: Vocabulary) -> None:
         super().__init__(settings, vocabulary, settings.width)
-        self.weight = code_table(len(vocabulary.tokens), settings.width, 0.02)
+        self.embedding = CodeEmbedding(len(vocabulary), settings.width, std=0.02)
         self.bias = nn.Parameter(torch.zeros(settings.width))
         self.dropout = nn.Dropout(settings.dropout)
 
-    def forward(self, batch: Batch) -> Output:
+    def encode(self, batch: Batch) -> Encoding:
         # The layer is linear in the counts, so it can be applied to each visit and summed.
-        patient = (pool(at_steps(multi_hot_times(self.weight, batch), batch), batch) + self.bias).relu()
-        return Output(self.classify(self.dropout(patient)), patient)
+        visits = at_steps(self.embedding.sum_by_visit(batch), batch)
+        return Encoding((pool(visits, batch) + self.bias).relu())
+
+    def head_input(self, patient: Tensor) -> Tensor:
+        return self.dropout(patient)
 
     def code_vectors(self) -> Tensor:
-        return self.weight
-
-
-MODEL = MLP
+        return self.embedding.weight

@@ -2,12 +2,32 @@
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from mlrl.cohort.vocabulary import UNKNOWN, Vocabulary, bin_names
+from mlrl.models.embedding import CodeEmbedding
 from mlrl.sources.chapters import chapter_of
 
 RELATIVES = 4  # the token itself and up to three shared rows
+
+
+class RelatedCodeEmbedding(CodeEmbedding):
+    """A token's vector is its own row of the table plus, weighted by `sharing`, the rows of its relatives."""
+
+    rows: Tensor
+    shares: Tensor
+
+    def __init__(self, vocabulary: Vocabulary, width: int, std: float, sharing: float) -> None:
+        rows, shares, size = relatives(vocabulary)
+        shares[:, 1:] *= sharing
+        super().__init__(size, width, std)
+        self.register_buffer("rows", rows)
+        self.register_buffer("shares", shares)
+
+    def forward(self, codes: Tensor) -> Tensor:
+        """[N] vocabulary entries to [N, width]."""
+        rows, shares = self.rows[codes], self.shares[codes]
+        return nn.functional.embedding_bag(rows, self.weight, mode="sum", per_sample_weights=shares)
 
 
 def relatives(vocabulary: Vocabulary) -> tuple[Tensor, Tensor, int]:

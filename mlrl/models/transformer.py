@@ -7,18 +7,13 @@ from torch import Tensor, nn
 from mlrl import errors
 from mlrl.cohort.vocabulary import Vocabulary
 from mlrl.data.batch import Batch
-from mlrl.models.base import NeuralModel, Output, Rate
-from mlrl.models.layers import (
-    RECENCIES,
-    at_steps,
-    checked_heads,
-    code_table,
-    kept_codes,
-    multi_hot_times,
-    pool,
-    recency,
-)
-from mlrl.models.ops import Linear, attend_within_sets
+from mlrl.models.attention import attend_within_sets, checked_heads
+from mlrl.models.base import Rate
+from mlrl.models.embedding import CodeEmbedding
+from mlrl.models.encoder import EncoderModel, Encoding
+from mlrl.models.layers import RECENCIES, at_steps, pool, recency
+from mlrl.models.ops import Linear
+from mlrl.registry import MODELS
 
 
 class Block(nn.Module):
@@ -40,7 +35,8 @@ class Block(nn.Module):
         return steps + self.dropout(self.feed_forward(steps))
 
 
-class VisitTransformer(NeuralModel):
+@MODELS.register("transformer")
+class VisitTransformer(EncoderModel):
     class Settings(errors.Settings):
         width: PositiveInt
         heads: PositiveInt
@@ -50,24 +46,21 @@ class VisitTransformer(NeuralModel):
 
     def __init__(self, settings: Settings, vocabulary: Vocabulary) -> None:
         super().__init__(settings, vocabulary, 2 * settings.width)
-        self.embedding = code_table(len(vocabulary.tokens), settings.width, 0.05)
+        self.embedding = CodeEmbedding(len(vocabulary), settings.width, std=0.05)
         self.time = Linear(RECENCIES, settings.width)
         self.blocks = nn.ModuleList(
             Block(settings.width, settings.heads, settings.dropout) for _ in range(settings.layers)
         )
         self.norm = nn.LayerNorm(settings.width)
 
-    def forward(self, batch: Batch) -> Output:
-        visits = multi_hot_times(self.embedding, batch, kept_codes(batch, self.settings.code_dropout, self.training))
+    def encode(self, batch: Batch) -> Encoding:
+        visits = self.embedding.sum_by_visit(batch, self.settings.code_dropout)
         steps = at_steps(visits, batch) + self.time(recency(batch))
         for block in self.blocks:
             steps = block(steps, batch)
         steps = self.norm(steps)
         patient = torch.cat([steps.index_select(0, batch.last_step), pool(steps, batch, "mean")], 1)
-        return Output(self.classify(patient), patient, steps)
+        return Encoding(patient, steps)
 
     def code_vectors(self) -> Tensor:
-        return self.embedding
-
-
-MODEL = VisitTransformer
+        return self.embedding.weight

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,7 @@ import pandas as pd
 from mlrl.errors import MlrlError
 from mlrl.evaluation.intervals import Estimate, JointAuroc, Scores
 from mlrl.report.runs import Run
+from mlrl.results import CohortDescription, Metrics, Result, experiment_key
 
 METRICS = {
     "auroc": "AUROC",
@@ -39,11 +40,11 @@ class Row:
     reference: "Row | None" = field(default=None, repr=False)
 
     @property
-    def first(self) -> dict[str, Any]:
+    def first(self) -> Result:
         return self.runs[0].result
 
     @cached_property
-    def cohort(self) -> dict[str, Any]:
+    def cohort(self) -> CohortDescription:
         return self.runs[0].cohort()
 
     @property
@@ -55,12 +56,12 @@ class Row:
         return any(run.result["smoke_test"] for run in self.runs)
 
     def values(self, metric: str) -> list[float]:
-        return [run.result[self.split][metric] for run in self.runs]
+        return [_final_metrics(run.result)[metric] for run in self.runs]
 
     def mean(self, metric: str) -> float:
         """Over seeds within each fold, then over folds."""
         folds = grouped(self.runs, lambda run: run.result["split_fingerprint"])
-        return float(np.mean([np.mean([run.result[self.split][metric] for run in runs]) for runs in folds]))
+        return float(np.mean([np.mean([_final_metrics(run.result)[metric] for run in runs]) for runs in folds]))
 
     def spread(self, metric: str) -> float | None:
         return float(np.std(self.values(metric), ddof=1)) if len(self.runs) > 1 else None
@@ -73,7 +74,7 @@ class Comparison:
     rows: list[Row]
 
     @property
-    def cohort(self) -> dict[str, Any]:
+    def cohort(self) -> CohortDescription:
         """For what the rows share, such as the task and the samples."""
         return self.rows[0].cohort
 
@@ -97,7 +98,17 @@ class Comparison:
         return list(dict.fromkeys(note for row in self.rows for note in row.cohort["notes"]))
 
 
-def cautions(results: Sequence[dict[str, Any]]) -> list[str]:
+def _final_metrics(result: Result) -> Metrics:
+    """The test's or, where the test patients were not read, validation's."""
+    return result["test"] or result["val"] or {}
+
+
+def _own_interval(result: Result) -> list[float]:
+    assert result["test_ci"], "a smoke test has no interval"
+    return result["test_ci"]["auroc"]
+
+
+def cautions(results: Sequence[Result]) -> list[str]:
     unconverged = sorted({result["model"] for result in results if not result["converged"]})
     notes = {
         "Synthetic data: these figures say nothing about real patients.": any(
@@ -109,7 +120,7 @@ def cautions(results: Sequence[dict[str, Any]]) -> list[str]:
             result["private"] for result in results
         ),
         "Validation figures: the test patients were not read.": not results[0]["test"],
-        f"Not converged, as the best epoch was the last: {', '.join(unconverged)}.": unconverged,
+        f"Not converged, as training ended while it could still improve: {', '.join(unconverged)}.": unconverged,
     }
     return [note for note, applies in notes.items() if applies]
 
@@ -129,7 +140,7 @@ def compare(runs: list[Run], reference: str | None = None) -> list[Comparison]:
     for alike in grouped(
         runs, lambda run: (run.result["fingerprint"], not run.result["test"], run.result.get("external"))
     ):
-        rows = [Row(_each_once(repeats)) for repeats in grouped(alike, _experiment)]
+        rows = [Row(_each_once(repeats)) for repeats in grouped(alike, lambda run: experiment_key(run.result))]
         _label(rows)
         rows.sort(key=lambda row: row.label)
         if rows[0].split == "test":
@@ -138,13 +149,6 @@ def compare(runs: list[Run], reference: str | None = None) -> list[Comparison]:
             rows.sort(key=lambda row: -row.mean("auroc"))
         comparisons.append(Comparison(rows))
     return comparisons
-
-
-def _experiment(run: Run) -> Hashable:
-    result = run.result
-    # Two split files look alike among the settings, so the patients that they test tell them apart.
-    tested = result["tested_fingerprint"] if "data.splits" in result["settings"] else None
-    return json.dumps(result["settings"], sort_keys=True), result["inputs_fingerprint"], tested
 
 
 def _each_once(runs: list[Run]) -> list[Run]:
@@ -174,7 +178,7 @@ def _label(rows: list[Row]) -> None:
 def _estimate(rows: list[Row], reference: str | None) -> None:
     runs = [run for row in rows for run in row.runs]
     if len(runs) == 1:
-        rows[0].auroc = Estimate(rows[0].mean("auroc"), *rows[0].first["test_ci"]["auroc"])
+        rows[0].auroc = Estimate(rows[0].mean("auroc"), *_own_interval(rows[0].first))
     if len(runs) <= 1:
         return
     predictions = [run.test_predictions() for run in runs]
@@ -196,7 +200,7 @@ def _estimate(rows: list[Row], reference: str | None) -> None:
     references = [row for row in rows if row.first["model"] == name]
     for row in rows:
         own, mean = folds(row), joint.mean(folds(row))
-        single = row.first["test_ci"]["auroc"] if len(row.runs) == 1 else (max(mean.low, 0), min(mean.high, 1))
+        single = _own_interval(row.first) if len(row.runs) == 1 else (max(mean.low, 0), min(mean.high, 1))
         row.auroc = Estimate(mean.value, *single)
         # Another model meets the reference that read the same inputs; the reference's variants meet its first row.
         rivals = [other for other in references if folds(other).keys() & own.keys()]

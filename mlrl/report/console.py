@@ -1,12 +1,12 @@
 """What the commands print."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import pandas as pd
 
 from mlrl.report.comparison import Comparison, cautions
 from mlrl.report.tables import cohort_counts, counts_table, differences_table, end_text, performance_table, result_table
+from mlrl.results import CohortDescription, Result
 
 MOST_COLUMNS_NAMED, CALIBRATED_WITHIN = 30, 1.2
 
@@ -39,7 +39,7 @@ def inputs_text(features: Sequence[str], unread_features: list[str], unused_colu
     return text
 
 
-def cohort_text(cohort: dict[str, Any], table1: bool) -> str:
+def cohort_text(cohort: CohortDescription, table1: bool) -> str:
     size = (
         f"{cohort['patients']:,} {'synthetic ' if cohort['synthetic'] else ''}patients and {cohort['visits']:,} visits "
         f"give {cohort['samples']:,} samples, {cohort['positives']:,} of them positive."
@@ -57,14 +57,14 @@ def cohort_text(cohort: dict[str, Any], table1: bool) -> str:
     return "\n".join(lines)
 
 
-def result_text(result: dict[str, Any]) -> str:
+def result_text(result: Result) -> str:
     epochs = f", best epoch {result['best_epoch']} of {result['epochs']}" if result["epochs"] else ""
     heading = f"{result['model']}{epochs}, threshold {result['threshold']:.3f}"
     calibration = [_calibration_text(result)] if result["test"] else []
     return "\n".join(["", heading, table_text(result_table(result)), *calibration, *cautions([result])])
 
 
-def _calibration_text(result: dict[str, Any]) -> str:
+def _calibration_text(result: Result) -> str:
     ratio = result["test_calibration"]["observed_over_expected"]
     text = f"Observed over expected outcomes: {ratio:.2f}."
     if max(ratio, 1 / ratio) > CALIBRATED_WITHIN and not result["smoke_test"]:
@@ -72,7 +72,8 @@ def _calibration_text(result: dict[str, Any]) -> str:
     return text
 
 
-def job_line(name: str, result: dict[str, Any]) -> str:
+def job_line(name: str, result: Result) -> str:
+    assert result["val"], "a sweep's job is validated"
     return f"{name}: validation AUROC {result['val']['auroc']:.3f} after {result['training_seconds']:.0f} s"
 
 

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
@@ -10,15 +9,16 @@ from mlrl.config import FAILURE_FILE, RESULT_FILE, RUN_FILE
 from mlrl.errors import MlrlError
 from mlrl.files import read_json, read_table
 from mlrl.outputs import is_ours
+from mlrl.results import CohortDescription, Result
 from mlrl.stored import read_cohort, read_result
 
 
 @dataclass(frozen=True)
 class Run:
     folder: Path
-    result: dict[str, Any]
+    result: Result
 
-    def cohort(self) -> dict[str, Any]:
+    def cohort(self) -> CohortDescription:
         return read_cohort(self.folder)
 
     def curves(self) -> pd.DataFrame | None:

@@ -11,7 +11,7 @@ from mlrl.evaluation.subgroups import COLUMNS, subgroup_results
 from mlrl.report.comparison import Row, grouped
 from mlrl.report.runs import Run
 
-Group = dict[str, Any]  # as under `subgroups` in result.json
+Group = Any  # a Subgroup, of which a mean over runs has no `samples`
 FEWEST_RESAMPLES = 50
 
 

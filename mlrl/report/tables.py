@@ -1,5 +1,6 @@
 """The report's tables, as frames of text for people and as numbers for summary.csv."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import pandas as pd
 from mlrl.evaluation.intervals import Estimate
 from mlrl.report.comparison import METRICS, Comparison, Row, grouped
 from mlrl.report.subgroups import pooled_subgroups
+from mlrl.results import CohortDescription, Result
 
 TABLE1 = {
     "patients": "Patients with a sample",
@@ -39,19 +41,19 @@ def interval(bounds: Estimate | list[float] | None, sign: str = "") -> str:
     return f"{low:{sign}.3f} to {high:{sign}.3f}"
 
 
-def end_text(cohort: dict[str, Any]) -> str:
+def end_text(cohort: CohortDescription) -> str:
     if cohort["end"]:
         return f"The data ends on {cohort['end']}, {cohort['end_basis']}."
     return f"The data has no end, {cohort['end_basis']}." if cohort["end_basis"] else ""
 
 
-def cohort_counts(cohort: dict[str, Any]) -> dict[str, float]:
-    counts = {"Patients read": cohort["patients"], "Visits read": cohort["visits"]}
+def cohort_counts(cohort: CohortDescription) -> dict[str, float]:
+    counts: dict[str, float] = {"Patients read": cohort["patients"], "Visits read": cohort["visits"]}
     counts |= {label: cohort["table1"][key] for key, label in TABLE1.items() if key in cohort["table1"]}
     return counts | {"Samples": cohort["samples"], "Positive samples": cohort["positives"]}
 
 
-def counts_table(heading: str, unit: str, counts: dict[str, dict[str, float]]) -> pd.DataFrame:
+def counts_table(heading: str, unit: str, counts: Mapping[str, Mapping[str, float]]) -> pd.DataFrame:
     """`counts` are by row of a comparison. They share one column, called `unit`, if they agree."""
     columns = {alike[0]: counts[alike[0]] for alike in grouped(counts, lambda label: tuple(counts[label].items()))}
     if len(columns) == 1:
@@ -91,12 +93,12 @@ def differences_table(comparison: Comparison) -> pd.DataFrame:
     )
 
 
-def result_table(result: dict[str, Any]) -> pd.DataFrame:
+def result_table(result: Result) -> pd.DataFrame:
     """One run's metrics, a row each."""
     table = pd.DataFrame({"Metric": METRICS.values()})
-    for split, heading in (("val", "Validation"), ("test", "Test")):
-        if result[split]:
-            table[heading] = [f"{result[split][metric]:.3f}" for metric in METRICS]
+    for heading, values in (("Validation", result["val"]), ("Test", result["test"])):
+        if values:
+            table[heading] = [f"{values[metric]:.3f}" for metric in METRICS]
     if result["test_ci"]:
         table["95% interval"] = [interval(result["test_ci"][metric]) for metric in METRICS]
     return table

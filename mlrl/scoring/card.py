@@ -4,10 +4,10 @@ from typing import Any
 
 from pydantic import Field
 
-from mlrl.cohort.tasks import Task
+from mlrl.cohort.tokenizer import Tokenizer
 from mlrl.errors import Settings
 from mlrl.evaluation.calibration import Calibration
-from mlrl.sources.settings import CodeLevel, Conventions, Feature
+from mlrl.sources.settings import Conventions
 
 FORMAT = 2
 
@@ -35,18 +35,12 @@ class Profile(Settings):
 
 
 class ModelCard(Settings):
-    model: dict[str, Any]
-    task: Task
-    code_level: CodeLevel
-    features: list[Feature]
-    icd10_mapped: bool
-    max_visits: int
+    model: dict[str, Any]  # its name and `model` keys
+    task: dict[str, Any]  # its name and `task` keys
+    tokenizer: Tokenizer
     synthetic: bool
     threshold: float
     calibration: Calibration
-    tokens: list[str]
-    bins: dict[str, list[float]]
-    names: dict[str, str]
     layout: dict[str, Any]  # the run's `data.` keys, flat and free of paths
     conventions: Conventions
     profile: Profile

@@ -1,18 +1,19 @@
 """Preparing new records for a saved model by the same steps as in training, and refusing what it cannot read."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Self
 
 import numpy as np
 
 from mlrl.arrays import Array, offsets_of
-from mlrl.cohort.cohort import as_read_by
-from mlrl.cohort.forecasts import Obstacle
-from mlrl.cohort.tasks import Task
+from mlrl.cohort.forecasts import Exclusion
+from mlrl.cohort.samples import Anchors
+from mlrl.cohort.task import Task
 from mlrl.cohort.vocabulary import UNKNOWN, VisitTokens
-from mlrl.data.histories import Histories, Timelines
+from mlrl.data.histories import EncodedVisits, Histories
 from mlrl.errors import MlrlError
 from mlrl.scoring import profile
 from mlrl.scoring.profile import DIAGNOSIS_FIELDS, FEWEST_PATIENTS, NEARLY_ALWAYS
@@ -28,55 +29,58 @@ class Inputs:
     model: SavedModel
     records: Records
     tokens: VisitTokens
-    timelines: Timelines
+    store: EncodedVisits
     unknown: Array  # for each of tokens.ids, whether the model lacks it
     accepted: Collection[str]  # the fields that the user vouches for
 
     @classmethod
-    def prepare(cls, model: SavedModel, records: Records, accepted: Collection[str] = ()) -> Self:
-        """Refuses data that breaks the model's contract as a whole, and adds what has shifted to its notes."""
-        card = model.card
-        records = as_read_by(card.task, records)
-        tokens = VisitTokens.of(records, model.vocabulary.bins)
+    def prepare(
+        cls, model: SavedModel, records: Records, accepted: Collection[str] = (), icd_map: Path | None = None
+    ) -> Self:
+        """Refuses data that breaks the model's contract as a whole.
+
+        Its own `records` have a copy of the metadata, to which is added what was left out and what has shifted.
+        """
+        card, metadata = model.card, records.metadata.copy()
+        records = replace(records, metadata=metadata)
+        tokens = card.tokenizer.tokenize(records, icd_map, metadata)
         unknown = model.vocabulary.encode(tokens) == UNKNOWN
-        _check_code_systems(model, records, tokens)
+        _check_code_systems(model, records, tokens, is_mapped=icd_map is not None)
         _check_values_known(model, records, tokens, unknown, accepted)
-        records.facts.notes += profile.check_fields(card.profile, records, tokens, accepted)
-        profile.check_scales(card.profile, records, accepted)
-        records.facts.notes += shifts(card.profile, records, tokens)
-        timelines = Timelines.encode(records, tokens, model.vocabulary, card.max_visits)
-        return cls(model, records, tokens, timelines, unknown, accepted)
+        metadata.notes += profile.check_fields(card.profile, records, tokens, accepted)
+        profile.check_scales(card.profile, records, tokens, accepted)
+        metadata.notes += shifts(card.profile, records, tokens)
+        return cls(model, records, tokens, EncodedVisits.encode(records, tokens, card.tokenizer), unknown, accepted)
 
     @property
     def task(self) -> Task:
         """The model's task, as it applies to these records."""
-        card = self.model.card
-        limit_applies = self.records.facts.dated or card.limits_undated_ages
-        return card.task if limit_applies else card.task.model_copy(update={"min_age": 0})
+        limit_applies = self.records.metadata.dated or self.model.card.limits_undated_ages
+        return self.model.task if limit_applies else self.model.task.model_copy(update={"min_age": 0})
 
     @cached_property
-    def defects(self) -> list[Obstacle]:
+    def defects(self) -> list[Exclusion]:
         """What keeps the model from reading the history that ends at a visit. Each patient is judged alone."""
-        found = self._unusable_diagnoses() if "diagnoses" in self.model.card.features else []
-        for field, visits in profile.wild_values(self.model.card.profile, self.records, self.accepted).items():
+        found = self._unusable_diagnoses() if "diagnoses" in self.model.card.tokenizer.features else []
+        for field, visits in profile.wild_values(self.model.card.profile, self.tokens, self.accepted).items():
             wild = np.bincount(visits, minlength=len(self.records.visits))
             reason = f"{field} is far outside its training range, as in another unit (see accept_fields)"
-            found.append(Obstacle(f"samples in which {reason}", reason, self._summed_over_history(wild) > 0))
+            found.append(Exclusion(f"samples in which {reason}", reason, self._summed_over_history(wild) > 0))
         kinds = profile.kinds_of(self.tokens)
         for field in sorted(set(self.model.card.profile.choice_fields) - set(self.accepted)):
             unseen = self._summed_over_visit(self.unknown & (kinds == field)[self.tokens.ids]) > 0
             reason = f"{field} has a value that the model never saw (see accept_fields)"
-            found.append(Obstacle(f"samples in which {reason}", reason, unseen))
+            found.append(Exclusion(f"samples in which {reason}", reason, unseen))
         return found
 
-    def histories(self, last: Array) -> Histories:
-        return Histories.ending_at(self.timelines, last)
+    def histories(self, anchors: Anchors) -> Histories:
+        return Histories.ending_at(self.store, anchors.last, anchors.days_since_visit(self.records))
 
     def unknown_counts(self) -> Array:
         """For the history that ends at each visit: its tokens that the model lacks, and its cells that are no code."""
         return self._summed_over_history(self._summed_over_visit(self.unknown) + self.records.visits.unread_codes)
 
-    def _unusable_diagnoses(self) -> list[Obstacle]:
+    def _unusable_diagnoses(self) -> list[Exclusion]:
         """A visit with no diagnosis looks healthy to the model, so its risk would be a low one."""
         fields = np.array(self.tokens.fields, str)
         is_diagnosis = np.isin(fields, DIAGNOSIS_FIELDS)
@@ -91,7 +95,7 @@ class Inputs:
             "diagnoses are missing": ~has_diagnosis & expected,
         }
         return [
-            Obstacle(f"samples whose last visit's {text}", f"the visit's {text}", mask) for text, mask in masks.items()
+            Exclusion(f"samples whose last visit's {text}", f"the visit's {text}", mask) for text, mask in masks.items()
         ]
 
     def _summed_over_visit(self, by_token: Array) -> Array:
@@ -100,13 +104,13 @@ class Inputs:
     def _summed_over_history(self, by_visit: Array) -> Array:
         so_far = offsets_of(by_visit)
         after = np.arange(len(by_visit)) + 1
-        return so_far[after] - so_far[after - self.timelines.reach]
+        return so_far[after] - so_far[after - self.store.reach]
 
 
-def _check_code_systems(model: SavedModel, records: Records, tokens: VisitTokens) -> None:
+def _check_code_systems(model: SavedModel, records: Records, tokens: VisitTokens, is_mapped: bool) -> None:
     counts, fields = np.bincount(tokens.ids, minlength=len(tokens.names)), np.array(tokens.fields, str)
     present = {field: counts[fields == field].sum() for field in DIAGNOSIS_FIELDS}
-    if present["icd10"] and model.card.icd10_mapped and not records.facts.icd10_mapped:
+    if present["icd10"] and model.card.tokenizer.icd10_mapped and not is_mapped:
         raise MlrlError("The model was trained with ICD-10 mapped to ICD-9. Give the same map with data.icd_map=FILE.")
     foreign = [field for field in DIAGNOSIS_FIELDS if present[field] and field not in model.vocabulary.fields]
     share = sum(present[field] for field in foreign) / max(sum(present.values()), 1)

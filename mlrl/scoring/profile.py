@@ -32,7 +32,7 @@ def fit_profile(cohort: Cohort) -> Profile:
     by_field, counts = visits_by_field(tokens), tokens.counts(training)
     coded = by_field.get("diagnoses", np.zeros_like(training))[cohort.samples.last[cohort.rows(TRAIN)]]
     shares = field_shares(by_field, comparable_visits(records, training))
-    numbers = {field: records.codes.number[rows] for field, rows in numeric_fields(records, training).items()}
+    numbers = {field: tokens.events.value[rows] for field, rows in numeric_fields(tokens.events, training).items()}
     scales = {field: fit_scale(values) for field, values in numbers.items() if field not in FROM_DATES}
     commonest = np.argsort(-counts, kind="stable")[: min(PROFILED_TOKENS, np.count_nonzero(counts))]
     is_rare = (counts < RAREST_CHOICE) | ~np.isin(tokens.names.to_pylist(), cohort.vocabulary.tokens)
@@ -85,7 +85,7 @@ def check_fields(profile: Profile, records: Records, tokens: VisitTokens, accept
         raise MlrlError(f"accept_fields names {min(unknown)}; the model has {', '.join(sorted(profile.field_shares))}.")
     visits = comparable_visits(records, np.ones(len(records.visits), bool))
     shares, patients = field_shares(visits_by_field(tokens), visits), patient_count(records, visits)
-    has_place = {*records.facts.fields, *FEATURE_OF_FIELD.values()}
+    has_place = {*records.metadata.fields, *FEATURE_OF_FIELD.values()}
     stays = records.visits.inpatient[visits].any()
     missing, notes = [], []
     for field, trained in profile.field_shares.items():
@@ -107,22 +107,22 @@ def check_fields(profile: Profile, records: Records, tokens: VisitTokens, accept
     return notes
 
 
-def check_scales(profile: Profile, records: Records, accepted: Collection[str]) -> None:
-    for field, (scale, rows) in _measured_fields(profile, records, accepted).items():
-        codes = records.codes.take(rows[records.codes.number[rows] != 0])
-        if patient_count(records, codes.visit) >= FEWEST_PATIENTS and is_rescaled(field, codes.number, scale):
+def check_scales(profile: Profile, records: Records, tokens: VisitTokens, accepted: Collection[str]) -> None:
+    for field, (scale, rows) in _measured_fields(profile, tokens, accepted).items():
+        events = tokens.events.take(rows[tokens.events.value[rows] != 0])
+        if patient_count(records, events.visit) >= FEWEST_PATIENTS and is_rescaled(field, events.value, scale):
             raise MlrlError(
-                f"{field} seems to be on another scale: it is typically {np.median(np.abs(codes.number)):g} here, and "
+                f"{field} seems to be on another scale: it is typically {np.median(np.abs(events.value)):g} here, and "
                 f"was {scale.quartiles[1]:g} in training. Convert it to the training data's unit. "
                 + ACCEPT.format(field)
             )
 
 
-def wild_values(profile: Profile, records: Records, accepted: Collection[str]) -> dict[str, Array]:
+def wild_values(profile: Profile, tokens: VisitTokens, accepted: Collection[str]) -> dict[str, Array]:
     """For each field that has any, the visits with a value that no illness explains."""
     wild = {
-        field: records.codes.visit[rows[is_wild(records.codes.number[rows], scale)]]
-        for field, (scale, rows) in _measured_fields(profile, records, accepted).items()
+        field: tokens.events.visit[rows[is_wild(tokens.events.value[rows], scale)]]
+        for field, (scale, rows) in _measured_fields(profile, tokens, accepted).items()
     }
     return {field: visits for field, visits in wild.items() if len(visits)}
 
@@ -132,8 +132,9 @@ def patient_count(records: Records, visits: Array) -> int:
     return int(np.count_nonzero(np.bincount(records.visits.patient[visits])))
 
 
-def _measured_fields(profile: Profile, records: Records, accepted: Collection[str]) -> dict[str, tuple[Scale, Array]]:
-    """The fields whose unit is the user's, each with its training scale and its rows among the codes."""
+def _measured_fields(
+    profile: Profile, tokens: VisitTokens, accepted: Collection[str]
+) -> dict[str, tuple[Scale, Array]]:
+    """The fields whose unit is the user's, each with its training scale and its rows among the events."""
     checked = set(profile.scales) - set(accepted)
-    present = numeric_fields(records, np.ones(len(records.visits), bool)) if checked else {}
-    return {field: (profile.scales[field], rows) for field, rows in present.items() if field in checked}
+    return {field: (profile.scales[field], rows) for field, rows in tokens.numeric_fields.items() if field in checked}

@@ -1,6 +1,7 @@
 """Where each patient is scored, and the table of their risks. Nobody is dropped: who has no risk has a reason."""
 
 from dataclasses import dataclass
+from datetime import date
 from typing import Literal, Self
 
 import numpy as np
@@ -8,23 +9,23 @@ import pandas as pd
 import pyarrow as pa
 
 from mlrl.arrays import Array
-from mlrl.cohort.forecasts import DEAD, Obstacle, obstacles
+from mlrl.cohort.forecasts import DEAD
+from mlrl.cohort.samples import Anchors
+from mlrl.cohort.task import Task
 from mlrl.errors import MlrlError
 from mlrl.scoring.inputs import Inputs
 from mlrl.sources.column import BLANK, Column
 from mlrl.sources.records import Records
-from mlrl.sources.times import day_of
+from mlrl.sources.times import NO_TIME, day_of, end_of_day
 
-At = Literal["latest_visit", "every_visit"]
+At = Literal["latest_visit", "every_visit"] | date
 NO_VISIT = "no visit"
 
 
 @dataclass(frozen=True)
-class Moments:
+class Moments(Anchors):
     """Rows in the order of patients and time. A row is scored if its reason is blank."""
 
-    patient: Array
-    visit: Array  # BLANK for a patient with none
     reason: Column
 
     @classmethod
@@ -33,29 +34,36 @@ class Moments:
 
         Those include the moments before a death. A patient who has none keeps their one row.
         """
-        records, forecast = inputs.records, inputs.task.is_forecast
+        records, task = inputs.records, inputs.task
         _check_end(records)
-        rules = obstacles(records, inputs.task) if forecast else [Obstacle("", "still in hospital", records.open_stays)]
-        reasons = [*(obstacle.reason for obstacle in rules + inputs.defects), DEAD, NO_VISIT]
-        is_moment = ~np.logical_or.reduce([rule.applies for rule in rules])
-        first_reason = np.select(
-            [obstacle.applies for obstacle in rules + inputs.defects], range(len(reasons) - 2), BLANK
-        )
+        rules, defects = task.exclusions(records), inputs.defects
+        reasons = [*(exclusion.reason for exclusion in rules + defects), DEAD, NO_VISIT]
+        # For each visit, the first of the reasons that applies.
+        first_reason = np.select([rule.applies for rule in rules + defects], range(len(rules + defects)), BLANK)
 
-        patient, visit = np.arange(len(records.patients)), _latest_visits(records, inpatient=forecast)
+        patient = np.arange(len(records.patients))
+        if isinstance(at, date):
+            time = _end_of(at, task, records)
+            visit = Anchors.at_times(records, patient, np.full(len(patient), time)).last
+            dead = records.patients.dead & ~(day_of(records.patients.death) > day_of(time))
+        else:
+            visit = _latest_visits(records, inpatient=task.is_forecast)
+            dead = records.patients.dead & task.is_forecast
         reason = np.where(visit == BLANK, reasons.index(NO_VISIT), first_reason[visit])
-        reason = np.where(records.patients.dead & forecast, reasons.index(DEAD), reason)
+        reason = np.where(dead, reasons.index(DEAD), reason)
         if at == "every_visit":
-            moments = np.flatnonzero(is_moment)
+            moments = np.flatnonzero(~np.logical_or.reduce([rule.applies for rule in rules]))
             others = np.setdiff1d(patient, records.visits.patient[moments])
             patient = np.concatenate([records.visits.patient[moments], others])
             visit, reason = np.append(moments, visit[others]), np.append(first_reason[moments], reason[others])
+
         # With no risk at all because of what the visits hold, the fault lies in the file.
-        defective = (reason >= len(rules)) & (reason < len(rules) + len(inputs.defects))
+        defective = (reason >= len(rules)) & (reason < len(rules + defects))
         if defective.any() and not (reason == BLANK).any():
             raise MlrlError(f"Nobody can be scored: {reasons[reason[defective][0]]}.")
-        order = np.argsort(patient, kind="stable")
-        return cls(patient[order], visit[order], Column.of(reasons, reason[order]))
+        visit_end = np.where(visit == BLANK, NO_TIME, Anchors.at_end_of(records, visit).time)
+        times = np.full(len(patient), time) if isinstance(at, date) else visit_end
+        return cls(patient, times, visit, Column.of(reasons, reason)).take(np.argsort(patient, kind="stable"))
 
     @property
     def scored(self) -> Array:
@@ -67,18 +75,37 @@ def risks(inputs: Inputs, at: At) -> pd.DataFrame:
     moments, records = Moments.of(inputs, at), inputs.records
     scored = moments.scored
     probability = np.full(len(scored), np.nan)
-    probability[scored] = inputs.model.probabilities(inputs.histories(moments.visit[scored]))
-    no_visit = moments.visit == BLANK
+    probability[scored] = inputs.model.probabilities(inputs.histories(moments.take(scored)))
+    no_visit = moments.last == BLANK
     return pd.DataFrame(
         {
             "patient_id": records.patients.id.take(moments.patient).to_pandas(),
-            "visit_id": records.visits.id.take(pa.array(moments.visit, mask=no_visit)).to_pandas(),
+            "visit_id": records.visits.id.take(pa.array(moments.last, mask=no_visit)).to_pandas(),
             "probability": probability,
-            "unknown_codes": np.where(no_visit, 0, inputs.unknown_counts()[moments.visit]),
+            "unknown_codes": np.where(no_visit, 0, inputs.unknown_counts()[moments.last]),
             "flagged": pd.arrays.BooleanArray(probability >= inputs.model.card.threshold, ~scored),
             "reason": moments.reason.text().to_pandas(),
+            "time": moments.time.astype("M8[ms]"),  # as it comes back from Parquet
         }
     )
+
+
+def parse_at(at: object) -> At:
+    """What the user gave as `at`."""
+    if at in ("latest_visit", "every_visit"):
+        return at
+    try:
+        return date.fromisoformat(str(at).removesuffix(" 00:00:00"))
+    except ValueError:
+        raise MlrlError(f"at={at!r} must be 'latest_visit', 'every_visit' or a date such as 2024-12-31.") from None
+
+
+def _end_of(day: date, task: Task, records: Records) -> Array:
+    if not task.at_any_time:
+        raise MlrlError(f"A model of task={task.name} gives a risk at the end of a visit, so at={day} has no use.")
+    if not records.metadata.dated:
+        raise MlrlError(f"at={day} needs dates, which this data lacks.")
+    return end_of_day(np.array(day, "M8[s]"))
 
 
 def last_of_each_patient(records: Records, rows: Array) -> Array:
@@ -98,6 +125,6 @@ def _latest_visits(records: Records, inpatient: bool) -> Array:
 
 
 def _check_end(records: Records) -> None:
-    end = records.facts.end
+    end = records.metadata.end
     if end and (day_of(records.visits.discharged) > np.datetime64(end)).any():
         raise MlrlError(f"data.end={end} ends follow-up, but scoring reads later visits too. Leave it out.")

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,14 +12,18 @@ import safetensors.torch
 import torch
 
 from mlrl.arrays import Array
+from mlrl.cohort.task import Task
+from mlrl.cohort.tasks import build_task
 from mlrl.cohort.vocabulary import Vocabulary
 from mlrl.data.histories import Histories
 from mlrl.errors import MlrlError
 from mlrl.files import read_json, replacing, write_json
+from mlrl.isolation import own_random_state
 from mlrl.models import build_model
 from mlrl.models.base import Model, check_finite
+from mlrl.results import Result
 from mlrl.scoring.card import FORMAT, ModelCard
-from mlrl.scoring.migration import from_format_1
+from mlrl.scoring.migration import card_from_format_1, weights_from_format_1
 from mlrl.stored import read_result
 
 CARD, WEIGHTS = "model.json", "weights.safetensors"
@@ -27,14 +32,25 @@ CARD, WEIGHTS = "model.json", "weights.safetensors"
 @dataclass(frozen=True)
 class SavedModel:
     card: ModelCard
-    vocabulary: Vocabulary
     module: Model
+
+    @cached_property
+    def task(self) -> Task:
+        return build_task(self.card.task)
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        return self.card.tokenizer.vocabulary
 
     def probabilities(self, histories: Histories) -> Array:
         return self.card.calibration(logits_of(self.module, histories))
 
     def _serialised(self) -> tuple[dict[str, Any], bytes]:
-        weights = {name: value.contiguous() for name, value in self.module.state_dict().items()}
+        # Copies, since safetensors refuses two names for one tensor, as tied weights have.
+        weights = {
+            name: value.detach().clone(memory_format=torch.contiguous_format)
+            for name, value in self.module.state_dict().items()
+        }
         return self.card.model_dump(mode="json"), safetensors.torch.save(weights)
 
     def checksum(self) -> str:
@@ -68,13 +84,21 @@ class SavedModel:
             raise damaged from None
         if card.pop("sha256", None) != _checksum(card, weights):
             raise damaged
+        state = safetensors.torch.load(weights)
         if version == 1:
-            card = from_format_1(card, _own_result(folder, card))
+            card = card_from_format_1(card, _own_result(folder, card))
+            state = weights_from_format_1(card["model"]["name"], state)
         parsed = ModelCard.parse(card, CARD)
-        vocabulary = Vocabulary(parsed.tokens, parsed.bins)
-        module = build_model(parsed.model, vocabulary)
-        module.load_state_dict(safetensors.torch.load(weights))
-        return cls(parsed, vocabulary, module.requires_grad_(False).eval())
+        with own_random_state():
+            module = build_model(parsed.model, parsed.tokenizer.vocabulary)
+        try:
+            module.load_state_dict(state)
+        except RuntimeError as error:
+            raise MlrlError(
+                f"The weights in {folder} do not fit model={parsed.model['name']}. Use its plug-in as it was at "
+                f"training. {error}"
+            ) from None
+        return cls(parsed, module.requires_grad_(False).eval())
 
 
 @torch.inference_mode()
@@ -84,7 +108,7 @@ def logits_of(model: Model, histories: Histories) -> Array:
     return logits.numpy().astype(np.float64)
 
 
-def _own_result(folder: Path, card: dict[str, Any]) -> dict[str, Any] | None:
+def _own_result(folder: Path, card: dict[str, Any]) -> Result | None:
     """The result of the run that saved the model in `folder`, if the model still lies in that run's folder."""
     try:
         result = read_result(folder.absolute().parent)

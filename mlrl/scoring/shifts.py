@@ -3,7 +3,7 @@
 import numpy as np
 
 from mlrl.cohort.cohort import SMALLEST_GROUP
-from mlrl.cohort.vocabulary import VisitTokens, numeric_fields
+from mlrl.cohort.vocabulary import VisitTokens
 from mlrl.scoring.card import Profile
 from mlrl.scoring.profile import COMMON, DIAGNOSIS_FIELDS, patient_count
 from mlrl.sources.records import Records
@@ -13,20 +13,20 @@ FEWEST_PATIENTS, MOST_NAMED = 20, 5
 
 def shifts(profile: Profile, records: Records, tokens: VisitTokens) -> list[str]:
     found = []
-    if profile.outpatient_share >= COMMON and "setting" not in records.facts.fields:
+    if profile.outpatient_share >= COMMON and "setting" not in records.metadata.fields:
         found.append("The training data marked outpatient visits. This does not, so every visit is read as a stay.")
     if patient_count(records, ~records.open_stays) >= FEWEST_PATIENTS:
-        found += _median_shifts(profile, records) + _token_shifts(profile, records, tokens)
+        found += _median_shifts(profile, records, tokens) + _token_shifts(profile, records, tokens)
     return found
 
 
-def _median_shifts(profile: Profile, records: Records) -> list[str]:
+def _median_shifts(profile: Profile, records: Records, tokens: VisitTokens) -> list[str]:
     moved = []
-    for field, rows in numeric_fields(records, ~records.open_stays).items():
-        patients = patient_count(records, records.codes.visit[rows])
+    for field, rows in tokens.numeric_fields.items():
+        patients = patient_count(records, tokens.events.visit[rows])
         if field in profile.quartiles and patients >= FEWEST_PATIENTS:
             lower, trained, upper = profile.quartiles[field]
-            median = np.median(records.codes.number[rows])
+            median = np.median(tokens.events.value[rows])
             chance = 2 / np.sqrt(patients)  # about twice a median's standard error, in interquartile ranges
             if abs(median - trained) > (0.25 + chance) * (upper - lower):
                 moved.append(f"{field} {median:g} (from {trained:g})")

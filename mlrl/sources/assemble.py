@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -10,10 +11,11 @@ import pyarrow.compute as pc
 from mlrl.arrays import Array, inverse_of, latest_by
 from mlrl.errors import MlrlError
 from mlrl.sources.column import BLANK, Column, id_order, loose_ids
-from mlrl.sources.features import CodeReaders, Parts, choose_features, join_codes
+from mlrl.sources.events import join_events
+from mlrl.sources.features import CodeReaders, Parts, choose_features
 from mlrl.sources.reconcile import reconcile
-from mlrl.sources.records import Facts, Patients, Records, TimedCodes, Visits
-from mlrl.sources.settings import SourceSettings
+from mlrl.sources.records import Metadata, Patients, Records, Visits
+from mlrl.sources.source import Source
 from mlrl.sources.times import day_of, far_future, is_date_only, known_at, whole_years
 
 OLDEST_AGE = 90  # de-identified data moves the births of older patients centuries back
@@ -33,11 +35,11 @@ def plain_sex(column: Column) -> Column:
 
 
 def assemble(
-    settings: SourceSettings,
+    settings: Source,
     patients: Patients,
     visits: Visits,
     readers: CodeReaders,
-    facts: Facts,
+    metadata: Metadata,
     empty: Collection[str] = (),
 ) -> Records:
     """Records from a source's patients and visits, in any order.
@@ -45,16 +47,16 @@ def assemble(
     `readers` gives, for each feature that the source can hold, its codes by row of `visits`. Only those that
     data.features asks for are run. `empty` names the features among them that this data is known not to have.
     """
-    _apply_declarations(settings, facts)
+    settings.declare(metadata)
     source_rows = len(visits)
-    facts.exclude("visits of a patient who is not in the patient table", visits.patient == BLANK)
+    metadata.exclude("visits of a patient who is not in the patient table", visits.patient == BLANK)
     rows = np.flatnonzero(visits.patient != BLANK)
-    patients, visits = reconcile(patients, visits.take(rows), facts)
-    placed = np.flatnonzero(~np.isnat(visits.admitted) | (not facts.dated))
-    facts.exclude("visits with no date", np.isnat(visits.admitted) & facts.dated)
+    patients, visits = reconcile(patients, visits.take(rows), metadata)
+    placed = np.flatnonzero(~np.isnat(visits.admitted) | (not metadata.dated))
+    metadata.exclude("visits with no date", np.isnat(visits.admitted) & metadata.dated)
     rows, visits = rows[placed], visits.take(placed)
     if not len(visits):
-        reasons = "".join(f" Left out: {count:,} {reason}." for reason, count in facts.excluded.items())
+        reasons = "".join(f" Left out: {count:,} {reason}." for reason, count in metadata.excluded.items())
         raise MlrlError(f"data={settings.name} holds no visit.{reasons} Check data.path.")
 
     patient_order = id_order(patients.id)
@@ -63,27 +65,15 @@ def assemble(
     age = np.where(np.isnan(visits.age), whole_years(patients.birth[visits.patient], visits.admitted), visits.age)
     visits = replace(visits, age=np.clip(age, 0, OLDEST_AGE))
 
-    chosen = choose_features(settings, readers, empty, patients, visits, facts)
+    chosen = choose_features(settings, readers, empty, patients, visits, metadata)
     parts = {feature: readers[feature]() if feature in readers else [] for feature in chosen}
     parts = _renumbered(parts, rows, source_rows)
     visits = _with_instants_extended(visits, parts)
     order = _time_order(visits)
     parts = _renumbered(parts, order, len(visits))
-    visits, codes = join_codes(settings, parts, patients, visits.take(order), facts)
-    if settings.icd_map and not facts.icd10_mapped:
-        raise MlrlError("data.icd_map is set, but no ICD diagnoses are read from this data. Leave it out.")
-    _note_doubts(settings, patients, visits, facts)
-    return Records(patients, visits, codes, facts)
-
-
-def _apply_declarations(settings: SourceSettings, facts: Facts) -> None:
-    """What the user states about the dates replaces what the source knows."""
-    for key in ("end", "shifted_dates", "follow_up_days"):
-        stated = getattr(settings, key)
-        if stated is not None and not facts.dated:
-            raise MlrlError(f"data.{key} needs dates, and data={settings.name} has none. Leave it out.")
-        if stated is not None:
-            setattr(facts, key, stated)
+    visits, events = join_events(settings, parts, patients, visits.take(order), metadata)
+    _note_doubts(settings, patients, visits, metadata)
+    return Records(patients, visits, events, metadata)
 
 
 def _renumbered(parts: Parts, rows: Array, row_count: int) -> Parts:
@@ -99,10 +89,13 @@ def _with_instants_extended(visits: Visits, parts: Parts) -> Visits:
     if not instant.any():
         return visits
     discharged = visits.discharged
-    for part in (part for group in parts.values() for part in group if isinstance(part, TimedCodes)):
-        events = part.take((part.visit != BLANK) & instant[part.visit])
-        events = events.take(day_of(events.time) == day_of(visits.admitted)[events.visit])
-        discharged = np.fmax(discharged, latest_by(events.visit, events.time, len(visits)))
+    for part in chain.from_iterable(parts.values()):
+        if part.time is None:
+            continue
+        in_instant = (part.visit != BLANK) & instant[part.visit]
+        visit, time = part.visit[in_instant], part.time[in_instant]
+        same_day = day_of(time) == day_of(visits.admitted)[visit]
+        discharged = np.fmax(discharged, latest_by(visit[same_day], time[same_day], len(visits)))
     return replace(visits, discharged=discharged)
 
 
@@ -118,15 +111,15 @@ def _time_order(visits: Visits) -> Array:
     return rows[np.lexsort([key[rows] for key in keys])]
 
 
-def _note_doubts(settings: SourceSettings, patients: Patients, visits: Visits, facts: Facts) -> None:
-    if settings.shifted_dates is None and not facts.shifted_dates and np.mean(visits.admitted > far_future()) > 0.5:
-        facts.notes.append(
+def _note_doubts(settings: Source, patients: Patients, visits: Visits, metadata: Metadata) -> None:
+    if settings.shifted_dates is None and not metadata.shifted_dates and np.mean(visits.admitted > far_future()) > 0.5:
+        metadata.notes.append(
             "Most dates lie in the future. If each patient's were shifted, set data.shifted_dates=true and "
             "data.follow_up_days."
         )
     twins = len(patients) - pc.count_distinct(loose_ids(patients.id)).as_py()
     if twins:
-        facts.notes.append(
+        metadata.notes.append(
             f"{twins:,} patient ids differ from another only in leading zeros or capitals. They are read as different "
             "people, so spell them alike if they are not."
         )

@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 
 from mlrl.arrays import Array
 from mlrl.sources.column import Column
-from mlrl.sources.records import Facts
-from mlrl.sources.settings import SourceSettings
+from mlrl.sources.records import Metadata
+from mlrl.sources.source import Source
 from mlrl.sources.times import NO_TIME, day_of
 
 # What databases and spreadsheets write for "no date": their first day, or one that stands for "not yet".
@@ -47,14 +47,14 @@ UNREADABLE = (
 
 
 def parse_dates(
-    columns: Sequence[Column], settings: SourceSettings, facts: Facts, keep_placeholders: bool = False
+    columns: Sequence[Column], settings: Source, metadata: Metadata, keep_placeholders: bool = False
 ) -> list[Array]:
     """The times in some columns of one file, which share one order of day and month. A placeholder is NaT."""
     parsed = []
-    for column, times in _parse_values(columns, settings, facts):
+    for column, times in _parse_values(columns, settings, metadata):
         placeholder = is_placeholder(times) & (not keep_placeholders)
         if placeholder.any():
-            facts.exclude(PLACEHOLDER_CELLS, column.spread(placeholder, False))
+            metadata.exclude(PLACEHOLDER_CELLS, column.spread(placeholder, False))
         parsed.append(column.spread(np.where(placeholder, NO_TIME, times), NO_TIME))
     return parsed
 
@@ -64,7 +64,7 @@ def is_placeholder(times: Array) -> Array:
     return (days < EARLIEST) | (days >= LATEST) | np.isin(days.view(np.int64), PLACEHOLDERS.view(np.int64))
 
 
-def _parse_values(columns: Sequence[Column], settings: SourceSettings, facts: Facts) -> list[tuple[Column, Array]]:
+def _parse_values(columns: Sequence[Column], settings: Source, metadata: Metadata) -> list[tuple[Column, Array]]:
     """Each column, with the time of each of its distinct values."""
     try:
         return [(column, _iso(column.values)) for column in columns]
@@ -90,7 +90,7 @@ def _parse_values(columns: Sequence[Column], settings: SourceSettings, facts: Fa
         fits_day_first, fits_month_first = (not np.isnat(times[numeric]).any() for times in (by_day, by_month))
         day_first = settings.conventions.day_first if fits_day_first and fits_month_first else fits_day_first
         if day_first is not None and fits_day_first and fits_month_first and (numeric & (by_day != by_month)).any():
-            facts.notes.append(
+            metadata.notes.append(
                 f"Dates are read {'day' if day_first else 'month'} first, as in training; see data.day_first."
             )
     if day_first is None:
@@ -98,7 +98,7 @@ def _parse_values(columns: Sequence[Column], settings: SourceSettings, facts: Fa
             numeric & (by_day != by_month), "could have the day or the month first. Set data.day_first=true or false."
         )
     elif numeric.any():
-        facts.observe(day_first=day_first)
+        metadata.observe(day_first=day_first)
     ordered = by_day if day_first else by_month
     check(numeric & np.isnat(ordered), "has day and month in another order than data.day_first or the other dates.")
     times = np.where(numeric, ordered, plain)

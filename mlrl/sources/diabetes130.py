@@ -14,16 +14,17 @@ import numpy as np
 from mlrl.arrays import run_starts
 from mlrl.errors import MlrlError
 from mlrl.files import replacing
+from mlrl.registry import SOURCES
 from mlrl.sources import icd
 from mlrl.sources.assemble import assemble
+from mlrl.sources.codes import Codes, number_codes, text_codes
 from mlrl.sources.column import Column
-from mlrl.sources.records import DESTINATION, Codes, Facts, Records, make_patients, make_visits
+from mlrl.sources.records import DESTINATION, Metadata, Records, make_patients, make_visits
 from mlrl.sources.scan import scan
-from mlrl.sources.settings import SourceSettings
+from mlrl.sources.source import Source
 from mlrl.sources.times import NO_TIME
-from mlrl.sources.tokens import number_codes, text_codes
 
-Settings = SourceSettings
+Settings = Source
 URL = "https://archive.ics.uci.edu/static/public/296/diabetes+130-us+hospitals+for+years+1999-2008.zip"
 CSV_NAME = "diabetic_data.csv"
 CSV_SHA256 = "0689e7ec031237dc63031b938805c48377748761a3b26acab621567afa24df97"
@@ -59,14 +60,20 @@ COLUMNS = {
 }
 
 
-def read(settings: SourceSettings) -> Records:
+@SOURCES.register("diabetes130")
+class Diabetes130Source(Source):
+    def read(self) -> Records:
+        return _read(self)
+
+
+def _read(settings: Source) -> Records:
     wanted = [name for feature, names in COLUMNS.items() if {feature, "all"} & {*settings.features} for name in names]
     with _csv_file(settings.existing_path() if settings.path else _download()) as path:
         table, copies = scan(path, CORE + wanted, encoding=settings.encoding).without_repeats("encounter_id")
         # Anything but the published file may be someone's own records in the same layout.
-        facts = Facts(dated=False, age_band_years=10, public=_is_published(path))
-    facts.exclude("repeated rows of a visit", copies)
-    facts.fields = {"age", "sex", DESTINATION, *(name.lower() for name in wanted)}
+        metadata = Metadata(dated=False, age_band_years=10, public=_is_published(path))
+    metadata.exclude("repeated rows of a visit", copies)
+    metadata.fields = {"age", "sex", DESTINATION, *(name.lower() for name in wanted)}
     rows = np.arange(len(table))
     patient = table["patient_nbr"].ids()
     present, patient_row = np.unique(patient.rows, return_inverse=True)
@@ -90,7 +97,7 @@ def read(settings: SourceSettings) -> Records:
         code = Column.concatenate([table[name] for name in DIAGNOSES])
         padding = settings.model_copy(update={"pad_codes": True})
         return [
-            icd.diagnosis_codes(np.tile(rows, len(DIAGNOSES)), code, Column.constant("9", len(code)), padding, facts)
+            icd.diagnosis_codes(np.tile(rows, len(DIAGNOSES)), code, Column.constant("9", len(code)), padding, metadata)
         ]
 
     def fields(names: list[str], absent: str = "") -> list[Codes]:
@@ -108,7 +115,7 @@ def read(settings: SourceSettings) -> Records:
         "demographics": lambda: fields(["race"]),
         "encounter": encounter,
     }
-    return assemble(settings, patients, visits, readers, facts)
+    return assemble(settings, patients, visits, readers, metadata)
 
 
 def _is_published(path: Path) -> bool:

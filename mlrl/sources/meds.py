@@ -11,18 +11,18 @@ import numpy as np
 
 from mlrl.arrays import Array, earliest_by, mask_of
 from mlrl.errors import MlrlError
+from mlrl.registry import SOURCES
 from mlrl.sources import icd
 from mlrl.sources.assemble import assemble
+from mlrl.sources.codes import Codes, text_codes, timed_codes
 from mlrl.sources.column import BLANK, Column
 from mlrl.sources.dates import parse_dates
 from mlrl.sources.endings import ending_in_words
 from mlrl.sources.meds_visits import Events, group_into_visits
-from mlrl.sources.mimic import PLANNED_ADMISSIONS, MimicSettings, is_outpatient, recognise_mimic
-from mlrl.sources.records import DESTINATION, Codes, Facts, Patients, Records, Visits, make_patients, make_visits
+from mlrl.sources.mimic import PLANNED_ADMISSIONS, MimicSource, is_outpatient, recognise_mimic
+from mlrl.sources.records import DESTINATION, Metadata, Patients, Records, Visits, make_patients, make_visits
 from mlrl.sources.scan import Table, scan
-from mlrl.sources.tokens import text_codes, timed_codes
 
-Settings = MimicSettings
 # The last group of each pattern is the event's value.
 KINDS = {
     "birth": r"^(MEDS_BIRTH)",
@@ -37,7 +37,13 @@ KINDS = {
 INPATIENT = r"^(HOSPITAL_ADMISSION|MIMIC_IV_Admission|Visit/(ER)?IP$)"
 
 
-def read(settings: MimicSettings) -> Records:
+@SOURCES.register("meds")
+class MedsSource(MimicSource):
+    def read(self) -> Records:
+        return _read(self)
+
+
+def _read(settings: MimicSource) -> Records:
     root = settings.existing_path()
     shards = [root] if root.is_file() else sorted((root / "data").rglob("*.parquet"))
     if not shards:
@@ -53,15 +59,15 @@ def read(settings: MimicSettings) -> Records:
 
 
 class _Meds:
-    def __init__(self, settings: MimicSettings, table: Table) -> None:
+    def __init__(self, settings: MimicSource, table: Table) -> None:
         self.settings, self.code = settings, table["code"]
         self.kind = {name: self.code.matches(pattern) for name, pattern in KINDS.items()}
-        self.facts = Facts(
+        self.metadata = Metadata(
             has_planned=bool(self.code[self.kind["admission"]].matches(PLANNED_ADMISSIONS).any()),
             fields={"age", "sex", "setting", "admission_type", DESTINATION},
         )
-        self.facts.excluded += Counter({"events of a kind that is not read, such as measurements": table.skipped})
-        time, end = parse_dates([table["time"], table["end"]], settings, self.facts)
+        self.metadata.excluded += Counter({"events of a kind that is not read, such as measurements": table.skipped})
+        time, end = parse_dates([table["time"], table["end"]], settings, self.metadata)
         self.events = Events(
             subject=table["subject_id"].ids(),
             visit_id=table["hadm_id"].ids(optional=True),
@@ -73,24 +79,22 @@ class _Meds:
             diagnosis=self.kind["diagnoses"],
         )
 
-    def records(self, metadata: Path) -> Records:
+    def records(self, folder: Path) -> Records:
         if self.code.matches("^MIMIC_IV_").any():
-            recognise_mimic("MIMIC-IV", self.facts)
-        if (metadata / "dataset.json").exists():
-            described = (metadata / "dataset.json").read_text(encoding="utf-8", errors="replace")
-            recognise_mimic("".join(re.findall(r'"dataset_name"\s*:\s*"([^"]*)', described)), self.facts)
-        if (metadata / "codes.parquet").exists():
-            self._name(scan(metadata / "codes.parquet", ["code"], ["description"]))
+            recognise_mimic("MIMIC-IV", self.metadata)
+        if (folder / "dataset.json").exists():
+            described = (folder / "dataset.json").read_text(encoding="utf-8", errors="replace")
+            recognise_mimic("".join(re.findall(r'"dataset_name"\s*:\s*"([^"]*)', described)), self.metadata)
+        if (folder / "codes.parquet").exists():
+            self._name(scan(folder / "codes.parquet", ["code"], ["description"]))
         readers: dict[str, Callable[[], list[Codes]]] = {
             "diagnoses": self._diagnoses,
-            "procedures": partial(
-                self._coded, "procedures", partial(icd.procedure_codes, level=self.settings.code_level)
-            ),
+            "procedures": partial(self._coded, "procedures", icd.procedure_codes),
             "drugs": partial(self._coded, "drugs", partial(text_codes, "drug")),
             "encounter": self._encounter,
         }
         empty = [feature for feature in ("procedures", "drugs") if not self.kind[feature].any()]
-        return assemble(self.settings, self._patients(), self._visits(), readers, self.facts, empty)
+        return assemble(self.settings, self._patients(), self._visits(), readers, self.metadata, empty)
 
     def _value(self, kind: str, group: int = -1) -> Column:
         pattern = re.compile(KINDS[kind], re.IGNORECASE)
@@ -128,9 +132,11 @@ class _Meds:
     def _marks_admissions(self) -> bool:
         """Some converters write no admission events at all, and then every visit is a stay."""
         marks = (self.kind["admission"] | self.kind["discharge"]).any() or self.settings.conventions.marks_admissions
-        self.facts.observe(marks_admissions=bool(marks))
+        self.metadata.observe(marks_admissions=bool(marks))
         if not marks:
-            self.facts.notes.append("This data has no admission events, so every visit is read as an inpatient stay.")
+            self.metadata.notes.append(
+                "This data has no admission events, so every visit is read as an inpatient stay."
+            )
         return bool(marks)
 
     def _diagnoses(self) -> list[Codes]:
@@ -138,7 +144,7 @@ class _Meds:
             raise MlrlError("The MEDS data has no diagnosis spelled like DIAGNOSIS//ICD//9//4280 or ICD9CM/428.0.")
         version = self._value("diagnoses", 0)[self.kind["diagnoses"]]
         return self._coded(
-            "diagnoses", partial(icd.diagnosis_codes, version=version, settings=self.settings, facts=self.facts)
+            "diagnoses", partial(icd.diagnosis_codes, version=version, settings=self.settings, metadata=self.metadata)
         )
 
     def _coded(self, feature: str, to_codes: Callable[[Array, Column], Codes]) -> list[Codes]:
@@ -153,14 +159,12 @@ class _Meds:
         ]
 
     def _name(self, dictionary: Table) -> None:
-        entries, level = [], self.settings.code_level
+        titled = dictionary.where(dictionary["code"].filled & dictionary["description"].filled)
         for code, title in zip(
-            dictionary["code"].text().to_pylist(), dictionary["description"].text().to_pylist(), strict=True
+            titled["code"].text().to_pylist(), titled["description"].text().to_pylist(), strict=True
         ):
-            if match := re.match(KINDS["diagnoses"], code or ""):
-                bare = match[2].replace(".", "")
-                entries.append((icd.diagnosis_token(bare, int(match[1]), level), bare, title))
-            elif match := re.match(KINDS["procedures"], code or ""):
+            if match := re.match(KINDS["diagnoses"], code):
+                self.metadata.names[icd.diagnosis_code(match[2], int(match[1]))] = title
+            elif match := re.match(KINDS["procedures"], code):
                 version = 10 if re.match(r"PROCEDURE//ICD//10|ICD10", code) else 9
-                entries.append((icd.procedure_token(match[1], level, version), match[1].replace(".", ""), title))
-        self.facts.names |= icd.token_names(entries)
+                self.metadata.names[icd.procedure_code(match[1], version)] = title

@@ -9,17 +9,18 @@ import numpy as np
 
 from mlrl.arrays import Array
 from mlrl.errors import MlrlError
+from mlrl.registry import SOURCES
 from mlrl.sources import icd
 from mlrl.sources.assemble import assemble
+from mlrl.sources.codes import Codes, code_of, text_codes, timed_codes
 from mlrl.sources.column import Column
 from mlrl.sources.dates import parse_dates
 from mlrl.sources.endings import ending_in_words
 from mlrl.sources.folders import find_table, need_table
-from mlrl.sources.records import DESTINATION, Codes, Facts, Patients, Records, Visits, make_patients, make_visits
+from mlrl.sources.records import DESTINATION, Metadata, Patients, Records, Visits, make_patients, make_visits
 from mlrl.sources.scan import Spellings, Table, scan
-from mlrl.sources.settings import SourceSettings
+from mlrl.sources.source import Source
 from mlrl.sources.times import start_of_year
-from mlrl.sources.tokens import text_codes, timed_codes, token_of
 
 FOLLOW_UP_DAYS = {"iii": 90, "3": 90, "iv": 365, "4": 365}  # for which deaths are known, by release
 PLANNED_ADMISSIONS = r"ELECTIVE|SURGICAL SAME DAY ADMISSION"
@@ -27,33 +28,31 @@ ENCOUNTER = {"admission_type": "admission_type", DESTINATION: "discharge_locatio
 CODE = ("icd_code", "icd9_code")
 
 
-class MimicSettings(SourceSettings):
+@SOURCES.register("mimic3")
+@SOURCES.register("mimic4")
+class MimicSource(Source):
     observation_stays: Literal["inpatient", "outpatient"] | None = None
 
-
-Settings = MimicSettings
-
-
-def read(settings: MimicSettings) -> Records:
-    return _Mimic(settings).records()
+    def read(self) -> Records:
+        return _Mimic(self).records()
 
 
-def recognise_mimic(dataset_name: str, facts: Facts) -> None:
+def recognise_mimic(dataset_name: str, metadata: Metadata) -> None:
     """MIMIC's dates stay shifted, and its deaths briefly followed, in whatever format it is converted to."""
     if release := re.search(r"mimic[-_ ]?(iii|iv|3|4)", dataset_name.lower()):
-        facts.shifted_dates, facts.follow_up_days = True, FOLLOW_UP_DAYS[release[1]]
+        metadata.shifted_dates, metadata.follow_up_days = True, FOLLOW_UP_DAYS[release[1]]
 
 
-def is_outpatient(admission_type: Column, settings: MimicSettings) -> Array:
+def is_outpatient(admission_type: Column, settings: MimicSource) -> Array:
     return admission_type.matches("OBSERVATION") & (settings.observation_stays == "outpatient")
 
 
 class _Mimic:
-    def __init__(self, settings: MimicSettings) -> None:
+    def __init__(self, settings: MimicSource) -> None:
         self.settings = settings
         self.folder = settings.existing_path()
-        self.facts = Facts(fields={"age", "sex", "setting"})
-        recognise_mimic(settings.name, self.facts)
+        self.metadata = Metadata(fields={"age", "sex", "setting"})
+        recognise_mimic(settings.name, self.metadata)
 
     def records(self) -> Records:
         patients = self._patients()
@@ -63,14 +62,14 @@ class _Mimic:
             list(ENCOUNTER.values()),
         )
         self.admissions, copies = admissions.without_repeats("hadm_id")
-        self.facts.exclude("repeated rows of a visit", copies)
+        self.metadata.exclude("repeated rows of a visit", copies)
         self.visits = self._visits(patients)
         tables = {"procedures": "procedures_icd", "drugs": "prescriptions", "labs": "labevents"}
         readers: dict[str, Callable[[], list[Codes]]] = {"diagnoses": self._diagnoses, "encounter": self._encounter}
         for feature, reader in (("procedures", self._procedures), ("drugs", self._drugs), ("labs", self._labs)):
             if self._has(tables[feature]):
                 readers[feature] = reader
-        return assemble(self.settings, patients, self.visits, readers, self.facts)
+        return assemble(self.settings, patients, self.visits, readers, self.metadata)
 
     def _has(self, name: str) -> bool:
         return bool(find_table(self.folder, name, "hosp"))
@@ -87,14 +86,14 @@ class _Mimic:
         return scan(paths, required, optional, encoding=self.settings.encoding, keep=keep, remedy=remedy)
 
     def _dates(self, table: Table, *names: str) -> list[np.ndarray]:
-        return parse_dates([table[name] for name in names], self.settings, self.facts)
+        return parse_dates([table[name] for name in names], self.settings, self.metadata)
 
     def _patients(self) -> Patients:
         born = ["dob"] if self.settings.name == "mimic3" else ["anchor_year", "anchor_age"]
         table, copies = self._scan("patients", ["subject_id", "gender", "dod", *born]).without_repeats("subject_id")
-        self.facts.exclude("repeated rows of a patient", copies)
+        self.metadata.exclude("repeated rows of a patient", copies)
         # MIMIC-III moves the births of its oldest patients to the 1800s, so none is a placeholder.
-        birth, _ = parse_dates([table["dob"], table["dod"]], self.settings, self.facts, keep_placeholders=True)
+        birth, _ = parse_dates([table["dob"], table["dod"]], self.settings, self.metadata, keep_placeholders=True)
         (death,) = self._dates(table, "dod")
         if "anchor_year" in table:
             birth = start_of_year(table["anchor_year"].numbers() - table["anchor_age"].numbers())
@@ -105,13 +104,13 @@ class _Mimic:
         admitted, discharged = self._dates(table, "admittime", "dischtime")
         flag, kind = table["hospital_expire_flag"], table["admission_type"]
         ending = ending_in_words(table["discharge_location"]).with_flag(flag.flags(), flag.filled & ~flag.flags())
-        self.facts.has_planned = bool(kind.filled.any())
-        self.facts.fields |= {field for field, heading in ENCOUNTER.items() if heading in table}
+        self.metadata.has_planned = bool(kind.filled.any())
+        self.metadata.fields |= {field for field, heading in ENCOUNTER.items() if heading in table}
         return make_visits(
             table["hadm_id"].ids().text(),
             table["subject_id"].ids().ids_in(patients.id),
             admitted,
-            discharged,
+            ending.discharges(discharged),
             died=ending.died,
             survived=ending.survived,
             inpatient=~is_outpatient(kind, self.settings),
@@ -126,16 +125,14 @@ class _Mimic:
         table = self._scan("diagnoses_icd", ["hadm_id", CODE, *versioned])
         if table.holds_integers("icd_code") and not self.settings.pad_codes:
             raise MlrlError(f"{table['icd_code'].origin} {icd.ZEROS_LOST}")
-        level = self.settings.code_level
-        self._name("d_icd_diagnoses", partial(icd.diagnosis_token, level=level))
+        self._name("d_icd_diagnoses", icd.diagnosis_code)
         version = table["icd_version"] if versioned else Column.constant("9", len(table))
-        return [icd.diagnosis_codes(self._visit_rows(table), table["icd_code"], version, self.settings, self.facts)]
+        return [icd.diagnosis_codes(self._visit_rows(table), table["icd_code"], version, self.settings, self.metadata)]
 
     def _procedures(self) -> list[Codes]:
         table = self._scan("procedures_icd", ["hadm_id", CODE], ["chartdate"])
-        self._name("d_icd_procedures", partial(icd.procedure_token, level=self.settings.code_level))
-        to_codes = partial(icd.procedure_codes, level=self.settings.code_level)
-        return self._events("procedures", table, "icd_code", ["chartdate"], to_codes)
+        self._name("d_icd_procedures", icd.procedure_code)
+        return self._events("procedures", table, "icd_code", ["chartdate"], icd.procedure_codes)
 
     def _drugs(self) -> list[Codes]:
         table = self._scan("prescriptions", ["hadm_id", "drug", ("starttime", "startdate")])
@@ -146,26 +143,26 @@ class _Mimic:
         if self._has("d_labitems"):
             items = self._scan("d_labitems", ["itemid", "label"])
             entries = zip(items["itemid"].text().to_pylist(), items["label"].text().to_pylist(), strict=True)
-            self.facts.names |= {token_of("abnormal_lab", item): label for item, label in entries if item and label}
+            self.metadata.names |= {code_of("abnormal_lab", item): label for item, label in entries if item and label}
         return self._events("labs", table, "itemid", ["charttime", "storetime"], partial(text_codes, "abnormal_lab"))
 
     def _events(
         self, feature: str, table: Table, code: str, times: list[str], to_codes: Callable[[np.ndarray, Column], Codes]
     ) -> list[Codes]:
         time = np.fmax.reduce(self._dates(table, *times))
-        self.facts.exclude(f"{feature} rows with a blank code", ~table[code].filled)
+        self.metadata.exclude(f"{feature} rows with a blank code", ~table[code].filled)
         return [timed_codes(to_codes, self._visit_rows(table), table[code], time)]
 
     def _encounter(self) -> list[Codes]:
         rows = np.arange(len(self.visits))
         return [text_codes(field, rows, self.admissions[heading]) for field, heading in ENCOUNTER.items()]
 
-    def _name(self, dictionary: str, token: Callable[..., str]) -> None:
+    def _name(self, dictionary: str, spell: Callable[[str, int], str]) -> None:
         if self._has(dictionary):
             table = self._scan(dictionary, [CODE, "long_title"], ["icd_version"])
             rows = zip(
                 *(table[name].text().to_pylist() for name in ("icd_code", "icd_version", "long_title")), strict=True
             )
-            self.facts.names |= icd.token_names(
-                (token(code, version=int(version or 9)), code, title) for code, version, title in rows if code
-            )
+            self.metadata.names |= {
+                spell(code, int(version or 9)): title for code, version, title in rows if code and title
+            }

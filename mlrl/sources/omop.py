@@ -9,18 +9,19 @@ import pyarrow as pa
 
 from mlrl.arrays import Array, earliest_by, mask_of
 from mlrl.errors import MlrlError
+from mlrl.registry import SOURCES
 from mlrl.sources import icd
 from mlrl.sources.assemble import assemble
+from mlrl.sources.codes import Codes, text_codes, timed_codes
 from mlrl.sources.column import BLANK, Column
 from mlrl.sources.dates import EPOCHS, PLACEHOLDER_CELLS, is_placeholder, parse_dates
 from mlrl.sources.endings import Ending, ending_in_words
 from mlrl.sources.folders import find_table, need_table
 from mlrl.sources.mimic import recognise_mimic
-from mlrl.sources.records import DESTINATION, Codes, Facts, Patients, Records, Visits, make_patients, make_visits
+from mlrl.sources.records import DESTINATION, Metadata, Patients, Records, Visits, make_patients, make_visits
 from mlrl.sources.scan import Spellings, Table, scan
-from mlrl.sources.settings import SourceSettings
+from mlrl.sources.source import Source
 from mlrl.sources.times import DAY, NO_TIME, day_of, start_of_year
-from mlrl.sources.tokens import text_codes, timed_codes
 
 SEXES = {"8507": "male", "8532": "female"}
 # Inpatient visit, emergency room and inpatient visit, inpatient hospital, intensive care.
@@ -46,26 +47,26 @@ EVENTS = {
 }
 
 
-class Settings(SourceSettings):
+@SOURCES.register("omop")
+class OmopSource(Source):
     codes: Literal["standard", "icd"] = "standard"
     inpatient_concepts: list[int] | None = None
     condition_types: list[int] | None = None
 
-
-def read(settings: Settings) -> Records:
-    return _Omop(settings).records()
+    def read(self) -> Records:
+        return _Omop(self).records()
 
 
 class _Omop:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: OmopSource) -> None:
         self.settings = settings
         self.folder = settings.existing_path()
-        self.facts = Facts(fields={"age", "sex", "setting"})
+        self.metadata = Metadata(fields={"age", "sex", "setting"})
 
     def records(self) -> Records:
         if find_table(self.folder, "cdm_source"):
             names = self._scan("cdm_source", ["cdm_source_name"])["cdm_source_name"]
-            recognise_mimic(" ".join(names.values.to_pylist()), self.facts)
+            recognise_mimic(" ".join(names.values.to_pylist()), self.metadata)
         patients = self._patients()
         table, copies = self._scan(
             "visit_occurrence",
@@ -75,10 +76,10 @@ class _Omop:
                 *(DISCHARGED_TO, DISCHARGED_TO_TEXT, ADMITTED_FROM),
             ],
         ).without_repeats("visit_occurrence_id")
-        self.facts.exclude("repeated rows of a visit", copies)
+        self.metadata.exclude("repeated rows of a visit", copies)
         self.visits = self._visits(table, patients)
         fields = {"visit_type": "visit_concept_id", "admitted_from": ADMITTED_FROM[0], DESTINATION: DISCHARGED_TO[0]}
-        self.facts.fields |= {field for field, name in fields.items() if name in table}
+        self.metadata.fields |= {field for field, name in fields.items() if name in table}
         readers: dict[str, Callable[[], list[Codes]]] = {
             feature: partial(self._events, feature)
             for feature, (name, *_) in EVENTS.items()
@@ -87,7 +88,7 @@ class _Omop:
         readers["encounter"] = lambda: [
             self._concept_codes(field, np.arange(len(table)), _concepts(table[name])) for field, name in fields.items()
         ]
-        return assemble(self.settings, patients, self.visits, readers, self.facts)
+        return assemble(self.settings, patients, self.visits, readers, self.metadata)
 
     def _visits(self, table: Table, patients: Patients) -> Visits:
         admitted, discharged = self._time(table, "visit_start"), self._time(table, "visit_end")
@@ -99,7 +100,7 @@ class _Omop:
         inpatient = kind.among(INPATIENT) | (kind.among(IN_HOSPITAL) & two_midnights)
         if self.settings.inpatient_concepts is not None:
             inpatient = kind.among(self.settings.inpatient_concepts)
-        self.facts.note(
+        self.metadata.note(
             "visits of two days or more read as outpatient, their concept not being in data.inpatient_concepts",
             two_midnights & ~inpatient,
         )
@@ -123,7 +124,7 @@ class _Omop:
         )
 
     def _time(self, table: Table, prefix: str) -> Array:
-        day, moment = parse_dates([table[f"{prefix}_date"], table[f"{prefix}_datetime"]], self.settings, self.facts)
+        day, moment = parse_dates([table[f"{prefix}_date"], table[f"{prefix}_datetime"]], self.settings, self.metadata)
         # The date is the required field. A time zone can move the datetime by a day, but no further.
         return np.where(np.isnat(moment) | (abs(day_of(moment) - day_of(day)) > DAY), day, moment)
 
@@ -131,7 +132,7 @@ class _Omop:
         table, copies = self._scan(
             "person", ["person_id", "gender_concept_id", "year_of_birth"], ["month_of_birth", "day_of_birth"]
         ).without_repeats("person_id")
-        self.facts.exclude("repeated rows of a patient", copies)
+        self.metadata.exclude("repeated rows of a patient", copies)
         ids = table["person_id"].ids().text()
         months, days = (
             np.nan_to_num(table[name].numbers(), nan=1).astype(np.int64) - 1
@@ -140,18 +141,18 @@ class _Omop:
         birth = day_of(
             start_of_year(table["year_of_birth"].numbers()).astype("M8[M]") + months.astype("m8[M]")
         ) + days.astype("m8[D]")
-        self.facts.exclude(PLACEHOLDER_CELLS, is_placeholder(birth))
+        self.metadata.exclude(PLACEHOLDER_CELLS, is_placeholder(birth))
         birth = np.where(is_placeholder(birth), NO_TIME, birth.astype("M8[s]"))
         sex = _concepts(table["gender_concept_id"]).map(SEXES.get)
         if not find_table(self.folder, "death"):
             return make_patients(ids, birth, sex, np.full(len(ids), NO_TIME))
         deaths = self._scan("death", ["person_id", "death_date"], ["death_datetime"])
         patient = deaths["person_id"].ids().ids_in(ids)
-        self.facts.exclude("deaths of a patient who is not in the patient table", patient == BLANK)
+        self.metadata.exclude("deaths of a patient who is not in the patient table", patient == BLANK)
         patient, time = patient[patient != BLANK], self._time(deaths, "death")[patient != BLANK]
         time = np.where(np.isin(time, EPOCHS), NO_TIME, time)
         death = earliest_by(patient, time, len(ids))
-        self.facts.exclude("further, later dates of one patient's death", day_of(time) > day_of(death)[patient])
+        self.metadata.exclude("further, later dates of one patient's death", day_of(time) > day_of(death)[patient])
         return make_patients(ids, birth, sex, death, dead=mask_of(patient, len(ids)))
 
     def _events(self, feature: str) -> list[Codes]:
@@ -167,10 +168,10 @@ class _Omop:
             table = table.where((value < low) | (value > high))
         if feature == "diagnoses" and self.settings.condition_types:
             counted = _concepts(table["condition_type_concept_id"]).among(self.settings.condition_types)
-            self.facts.exclude("diagnoses rows of a type outside data.condition_types", ~counted)
+            self.metadata.exclude("diagnoses rows of a type outside data.condition_types", ~counted)
             table = table.where(counted)
         code = _concepts(table[concept])
-        self.facts.exclude(f"{feature} rows with no concept", ~code.filled)
+        self.metadata.exclude(f"{feature} rows with no concept", ~code.filled)
         table, code = table.where(code.filled), code[code.filled]
         visit = table["visit_occurrence_id"].ids(optional=True).ids_in(self.visits.id)
         to_codes = partial(self._concept_codes, "abnormal_lab" if feature == "labs" else field)
@@ -191,9 +192,9 @@ class _Omop:
     def _concept_codes(self, field: str, visit: Array, concept: Column) -> Codes:
         codes = text_codes(field, visit, concept)
         if self._dictionary is not None:
-            tokens = Column.of(codes.token.values)
+            tokens = Column.of(codes.code.values)
             names = self._look_up(tokens.map(lambda token: token.partition(":")[2]), "concept_name").text().to_pylist()
-            self.facts.names |= {
+            self.metadata.names |= {
                 token: name for token, name in zip(tokens.text().to_pylist(), names, strict=True) if name
             }
         return codes
@@ -207,15 +208,13 @@ class _Omop:
         code, title = self._look_up(distinct, "concept_code"), self._look_up(distinct, "concept_name")
         version = self._look_up(distinct, "vocabulary_id").map({"ICD9CM": "9", "ICD10CM": "10", "ICD10": "10"}.get)
         entries = zip(*(column.text().to_pylist() for column in (code, version, title)), strict=True)
-        bare = [(text.replace(".", ""), int(number), name) for text, number, name in entries if text and number]
-        level = self.settings.code_level
-        self.facts.names |= icd.token_names(
-            (icd.diagnosis_token(text, number, level), text, name) for text, number, name in bare
-        )
+        self.metadata.names |= {
+            icd.diagnosis_code(text, int(number)): name for text, number, name in entries if text and number and name
+        }
         is_icd = version.filled[concept.rows]
-        self.facts.exclude("diagnoses rows whose source concept is no ICD code", ~is_icd)
+        self.metadata.exclude("diagnoses rows whose source concept is no ICD code", ~is_icd)
         rows = concept.rows[is_icd]
-        return icd.diagnosis_codes(visit[is_icd], code[rows], version[rows], self.settings, self.facts)
+        return icd.diagnosis_codes(visit[is_icd], code[rows], version[rows], self.settings, self.metadata)
 
 
 def _concepts(column: Column) -> Column:

@@ -10,7 +10,7 @@ import numpy as np
 from mlrl.arrays import Array, earliest_by, latest_by, mask_of
 from mlrl.errors import MlrlError
 from mlrl.sources.dates import EPOCHS
-from mlrl.sources.records import Facts, Patients, Visits
+from mlrl.sources.records import Metadata, Patients, Visits
 from mlrl.sources.times import DAY, NO_TIME, day_of, days_between, far_future, is_date_only, known_at
 
 FEW_ROWS, FEW_SHARE = 10, 0.1
@@ -19,19 +19,19 @@ LONGEST_STAY_DAYS = 3653
 ROUNDED_SHARE, FEWEST_MONTHS = 0.9, 6
 
 
-def reconcile(patients: Patients, visits: Visits, facts: Facts) -> tuple[Patients, Visits]:
+def reconcile(patients: Patients, visits: Visits, metadata: Metadata) -> tuple[Patients, Visits]:
     """Patients and visits whose dates can be relied on, with each stay's `died` settled.
 
     Afterwards no visit ends before it begins, and only a visit with no date at all lacks an admission.
     """
-    visits = _with_credible_dates(visits, facts)
-    patients = _with_credible_birth(patients, visits, facts)
-    patients, undated = _with_credible_death(patients, visits, facts)
-    facts.has_death_dates = not np.isnat(patients.death).all()
-    _check_fatal_marks(patients, visits, facts)
+    visits = _with_credible_dates(visits, metadata)
+    patients = _with_credible_birth(patients, visits, metadata)
+    patients, undated = _with_credible_death(patients, visits, metadata)
+    metadata.has_death_dates = not np.isnat(patients.death).all()
+    _check_fatal_marks(patients, visits, metadata)
     _check_rounded_deaths(patients, visits)
     visits = replace(visits, died=_is_fatal(patients, visits))
-    patients = _with_deaths_in_hospital(patients, visits, facts)
+    patients = _with_deaths_in_hospital(patients, visits, metadata)
     _refuse_many(
         undated & np.isnat(patients.death),
         patients.dead,
@@ -47,18 +47,18 @@ def _refuse_many(wrong: Array, among: Array, problem: str, remedy: str) -> None:
         raise MlrlError(f"{count:,} of {total:,} {problem}. {remedy}")
 
 
-def _impossibly_late(times: Array, beside: Array, facts: Facts) -> Array:
+def _impossibly_late(times: Array, beside: Array, metadata: Metadata) -> Array:
     """Far in the future, while the same patient's time `beside` it is in the past."""
-    return (times > far_future()) & (beside <= np.datetime64("today")) & (not facts.shifted_dates)
+    return (times > far_future()) & (beside <= np.datetime64("today")) & (not metadata.shifted_dates)
 
 
-def _with_credible_dates(visits: Visits, facts: Facts) -> Visits:
+def _with_credible_dates(visits: Visits, metadata: Metadata) -> Visits:
     admitted, discharged = visits.admitted, visits.discharged
-    no_start = np.isnat(admitted) | (admitted < FIRST_RECORDS) | _impossibly_late(admitted, discharged, facts)
+    no_start = np.isnat(admitted) | (admitted < FIRST_RECORDS) | _impossibly_late(admitted, discharged, metadata)
     length = days_between(admitted, discharged)
-    no_end = ~no_start & ((length < 0) | _impossibly_late(discharged, admitted, facts))
+    no_end = ~no_start & ((length < 0) | _impossibly_late(discharged, admitted, metadata))
     no_start |= ~no_end & visits.inpatient & (length > LONGEST_STAY_DAYS)
-    if facts.dated:
+    if metadata.dated:
         everyone = np.ones(len(visits), bool)
         _refuse_many(
             no_start,
@@ -73,13 +73,13 @@ def _with_credible_dates(visits: Visits, facts: Facts) -> Visits:
             "Check whether admission and discharge, or day and month, are swapped, or a date stands for 'not yet'.",
         )
     misdated = (no_start | no_end) & ~np.isnat(discharged)
-    facts.note("visits with one date missing or impossible, which count as history only", misdated)
+    metadata.note("visits with one date missing or impossible, which count as history only", misdated)
     admitted = np.where(no_start, discharged, admitted)
     discharged = np.where(no_end | (np.isnat(discharged) & ~visits.inpatient), admitted, discharged)
     return replace(visits, admitted=admitted, discharged=discharged, misdated=misdated)
 
 
-def _with_credible_birth(patients: Patients, visits: Visits, facts: Facts) -> Patients:
+def _with_credible_birth(patients: Patients, visits: Visits, metadata: Metadata) -> Patients:
     first_end = earliest_by(visits.patient, visits.discharged, len(patients))
     unborn = day_of(patients.birth) > day_of(first_end) + 366 * DAY  # a birth may be known only to the year
     _refuse_many(
@@ -88,17 +88,17 @@ def _with_credible_birth(patients: Patients, visits: Visits, facts: Facts) -> Pa
         "birth dates lie after the patient's first visit",
         "Check whether two-digit years were put in the wrong century.",
     )
-    facts.exclude("birth dates after the patient's first visit", unborn)
+    metadata.exclude("birth dates after the patient's first visit", unborn)
     return replace(patients, birth=np.where(unborn, NO_TIME, patients.birth))
 
 
-def _with_credible_death(patients: Patients, visits: Visits, facts: Facts) -> tuple[Patients, Array]:
+def _with_credible_death(patients: Patients, visits: Visits, metadata: Metadata) -> tuple[Patients, Array]:
     """Also gives a mask of the patients whose death has no usable date."""
     first = earliest_by(visits.patient, visits.admitted, len(patients))
     last = latest_by(visits.patient, visits.admitted, len(patients))
     placeholder = np.isin(patients.death, EPOCHS) & (patients.death < day_of(first))
-    facts.exclude("death dates that are a placeholder, such as 1970-01-01", placeholder)
-    death = np.where(placeholder | _impossibly_late(patients.death, last, facts), NO_TIME, patients.death)
+    metadata.exclude("death dates that are a placeholder, such as 1970-01-01", placeholder)
+    death = np.where(placeholder | _impossibly_late(patients.death, last, metadata), NO_TIME, patients.death)
     dead = patients.dead | (~np.isnat(patients.death) & ~placeholder)
     stays = visits.inpatient
     last_stay = latest_by(visits.patient[stays], visits.admitted[stays], len(patients))
@@ -148,7 +148,7 @@ def _goes_on_in_another_stay(visits: Visits) -> Array:
     return goes_on
 
 
-def _check_fatal_marks(patients: Patients, visits: Visits, facts: Facts) -> None:
+def _check_fatal_marks(patients: Patients, visits: Visits, metadata: Metadata) -> None:
     """A mark that stands on all of a patient's stays would drop everyone who dies later from the forecasts."""
     stays = visits.inpatient
     last_admission = latest_by(visits.patient[stays], visits.admitted[stays], len(patients))
@@ -162,7 +162,7 @@ def _check_fatal_marks(patients: Patients, visits: Visits, facts: Facts) -> None
         "stays that are marked as fatal were outlived, going by a later stay, the date of death or the destination",
         "The flag must mean 'died in this stay', not 'ever died'. Mend it, or leave it out and give dates of death.",
     )
-    facts.note("stays marked as fatal that the patient seems to have outlived, read as fatal", contradicted)
+    metadata.note("stays marked as fatal that the patient seems to have outlived, read as fatal", contradicted)
 
 
 def _is_fatal(patients: Patients, visits: Visits) -> Array:
@@ -185,11 +185,11 @@ def _is_fatal(patients: Patients, visits: Visits) -> Array:
     return visits.died | (during & ~died_after_leaving)
 
 
-def _with_deaths_in_hospital(patients: Patients, visits: Visits, facts: Facts) -> Patients:
+def _with_deaths_in_hospital(patients: Patients, visits: Visits, metadata: Metadata) -> Patients:
     fatal = visits.take(np.flatnonzero(visits.died))
     fatal_end = earliest_by(fatal.patient, np.fmax(fatal.discharged, fatal.admitted), len(patients))
     from_stay = np.isnat(patients.death) & ~np.isnat(fatal_end)
-    if facts.has_death_dates:
-        facts.note("deaths with no date, given their fatal visit's discharge", from_stay)
+    if metadata.has_death_dates:
+        metadata.note("deaths with no date, given their fatal visit's discharge", from_stay)
     dead = patients.dead | mask_of(fatal.patient, len(patients))
     return replace(patients, death=np.where(from_stay, fatal_end, patients.death), dead=dead)

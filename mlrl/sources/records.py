@@ -1,16 +1,18 @@
-"""What every source returns: patients, their visits in time order, and the visits' tokens."""
+"""What every source returns: patients, their visits in time order, and the visits' events."""
 
 from collections import Counter
 from dataclasses import dataclass, field, fields, replace
 from datetime import date
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from mlrl.arrays import Array
+from mlrl.errors import Settings
 from mlrl.sources.column import Column
-from mlrl.sources.settings import Conventions
+from mlrl.sources.settings import Conventions, Feature
 
 DESTINATION = "discharged_to"
 
@@ -23,9 +25,11 @@ class Rows:
         return len(getattr(self, fields(self)[0].name))
 
     def take(self, rows: Array) -> Self:
+        """The chosen rows. `rows` holds their numbers, or is a mask."""
         columns = {
             name: column.take(rows) if isinstance(column, pa.Array) else column[rows]
             for name, column in vars(self).items()
+            if column is not None
         }
         return replace(self, **columns)
 
@@ -58,21 +62,20 @@ class Visits(Rows):
 
 
 @dataclass(frozen=True)
-class Codes(Rows):
+class Events(Rows):
+    """Everything that was recorded in a visit, whether or not a model may read it."""
+
+    patient: Array  # a row of Patients
     visit: Array  # a row of Visits
-    token: Column  # for a number, the name of its field
-    number: Array  # NaN for a plain token
-
-
-@dataclass(frozen=True)
-class TimedCodes(Codes):
-    """Codes as a source with dated events hands them over. Those dated after their visit are not kept."""
-
-    time: Array
+    time: Array  # when it became known; NaT without dates, and for what is known only once an open stay ends
+    feature: Column  # diagnoses, drugs and so on
+    code: Column  # in full and with its system, as in icd9:4280 or drug:heparin; for a number, its field, as in age
+    value: Array  # NaN for a plain code
+    unit: Column
 
 
 @dataclass
-class Facts:
+class Metadata:
     """What a source knows about itself, and what was found while reading it. None of it names a patient."""
 
     dated: bool = True
@@ -81,17 +84,16 @@ class Facts:
     has_planned: bool = False
     follow_up_days: int | None = None
     age_band_years: int = 1
-    end: date | None = None  # data.end; in a cohort's facts, the end that was applied
+    end: date | None = None  # data.end; in a cohort, the end that was applied
     end_basis: str = ""  # why the data ends there
-    icd10_mapped: bool = False
     public: bool = False
     synthetic: bool = False
     conventions: Conventions = field(default_factory=Conventions)  # as this data shows them
-    features: list[str] = field(default_factory=list)
-    unread_features: list[str] = field(default_factory=list)
+    features: list[Feature] = field(default_factory=list)  # those that were read, and have events
+    unread_features: list[Feature] = field(default_factory=list)
     unused_columns: list[str] = field(default_factory=list)
     fields: set[str] = field(default_factory=set)  # those that the data has a place for, filled or not, such as age
-    names: dict[str, str] = field(default_factory=dict)
+    names: dict[str, str] = field(default_factory=dict)  # by code
     excluded: Counter[str] = field(default_factory=Counter)  # by reason
     noted: Counter[str] = field(default_factory=Counter)  # kept, by what is odd about them
     notes: list[str] = field(default_factory=list)  # sentences that a reader of the results must see
@@ -119,8 +121,8 @@ class Records:
 
     patients: Patients
     visits: Visits
-    codes: Codes
-    facts: Facts
+    events: Events
+    metadata: Metadata
 
     @property
     def tells_how_stays_end(self) -> bool:
@@ -129,10 +131,28 @@ class Records:
     @property
     def open_stays(self) -> Array:
         """A mask of the visits that have not ended."""
-        return np.isnat(self.visits.discharged) & self.facts.dated
+        return np.isnat(self.visits.discharged) & self.metadata.dated
 
-    def without_destinations(self) -> "Records":
-        return replace(self, codes=self.codes.take(~self.codes.token.matches(f"^{DESTINATION}:")))
+    @classmethod
+    def from_frames(
+        cls,
+        visits: pd.DataFrame,
+        events: pd.DataFrame,
+        patients: pd.DataFrame | None = None,
+        source: Settings | None = None,
+        **keys: Any,
+    ) -> "Records":
+        """Records from outside code, checked like any source's.
+
+        visits: patient_id, visit_id, admitted and discharged, and any other role of a table, such as died.
+        events: visit_id and code, and optionally feature (else diagnoses), time, value, unit and icd_version.
+        patients: patient_id, and any of birth_date, sex and death_date.
+        source: the Source that is reading them, whose `data` keys then apply.
+        keys: further `data` keys of a table, such as `icd_version`.
+        """
+        from mlrl.sources.frames import read_frames  # which builds on this module
+
+        return read_frames(visits, events, patients, source, keys)
 
 
 def make_patients(

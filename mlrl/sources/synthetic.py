@@ -7,6 +7,7 @@ codes as written, so no model's form matches it. As in the paper's cohort, every
 """
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -15,13 +16,14 @@ from scipy.special import expit
 
 from mlrl.arrays import Array, distinct_by_row, rank_in_run
 from mlrl.errors import MlrlError
+from mlrl.registry import SOURCES
 from mlrl.sources.assemble import assemble
+from mlrl.sources.codes import plain_codes
 from mlrl.sources.column import Column
-from mlrl.sources.icd import diagnosis_token
-from mlrl.sources.records import Facts, Records, make_patients, make_visits
-from mlrl.sources.settings import SourceSettings
+from mlrl.sources.icd import diagnosis_code
+from mlrl.sources.records import Metadata, Records, make_patients, make_visits
+from mlrl.sources.source import Source
 from mlrl.sources.times import NO_TIME
-from mlrl.sources.tokens import plain_codes
 
 CATEGORIES, CONDITIONS, ILLNESSES, STAGES, CODES_PER_STAGE = 850, 60, 40, 3, 3
 CONDITIONS_PER_PATIENT, MAX_VISITS, MAX_CODES = 5, 42, 39
@@ -29,12 +31,18 @@ FIRST_DAY = np.datetime64("2005-01-01", "s")
 FOLLOW_UP_DAYS = 365
 
 
-class Settings(SourceSettings):
+@SOURCES.register("synthetic")
+class SyntheticSource(Source):
     patients: PositiveInt = 7537
     seed: NonNegativeInt = 0
 
+    not_remembered: ClassVar[tuple[str, ...]] = ("patients", "seed")
 
-def read(settings: Settings) -> Records:
+    def read(self) -> Records:
+        return _generate(self)
+
+
+def _generate(settings: SyntheticSource) -> Records:
     if settings.path:
         raise MlrlError("data.path is set, but data=synthetic reads no file. Name the source too, as in data=table.")
     world = _World.create()
@@ -76,9 +84,11 @@ def read(settings: Settings) -> Records:
     patient, admitted, discharged, died, visit, category = map(np.concatenate, zip(*rounds, strict=True))
     patients = make_patients(_ids(count), birth, Column.of(["f", "m"], rng.integers(0, 2, count)), death)
     visits = make_visits(_ids(visit_count), patient, _time(admitted), _time(discharged), died=died, survived=~died)
-    tokens = Column.of([diagnosis_token(code, 9, settings.code_level) for code in world.codes], category)
-    facts = Facts(shifted_dates=True, follow_up_days=FOLLOW_UP_DAYS, public=True, synthetic=True, fields={"age", "sex"})
-    return assemble(settings, patients, visits, {"diagnoses": lambda: [plain_codes(visit, tokens)]}, facts)
+    codes = Column.of([diagnosis_code(code, 9) for code in world.codes], category)
+    metadata = Metadata(
+        shifted_dates=True, follow_up_days=FOLLOW_UP_DAYS, public=True, synthetic=True, fields={"age", "sex"}
+    )
+    return assemble(settings, patients, visits, {"diagnoses": lambda: [plain_codes(visit, codes)]}, metadata)
 
 
 @dataclass(frozen=True)

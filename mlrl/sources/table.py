@@ -10,33 +10,61 @@ import pyarrow as pa
 
 from mlrl.arrays import Array
 from mlrl.errors import MlrlError
+from mlrl.registry import SOURCES
 from mlrl.sources import icd
 from mlrl.sources.assemble import assemble, plain_sex
+from mlrl.sources.codes import Codes, mixed_codes, text_codes
 from mlrl.sources.column import BLANK, Column
 from mlrl.sources.dates import parse_dates
 from mlrl.sources.endings import Ending, ending_in_ub04, ending_in_words
-from mlrl.sources.records import DESTINATION, Codes, Facts, Records, make_patients, make_visits
+from mlrl.sources.records import DESTINATION, Metadata, Patients, Records, Visits, make_patients, make_visits
 from mlrl.sources.scan import Table
-from mlrl.sources.table_columns import EVENT_FIELDS, OPTIONAL, REQUIRED, TableSettings, scan_columns
+from mlrl.sources.table_columns import EVENT_FIELDS, OPTIONAL, REQUIRED, TableLayout, scan_columns
 from mlrl.sources.times import NO_TIME, day_of
-from mlrl.sources.tokens import mixed_codes, text_codes
-
-Settings = TableSettings
 
 
-def read(settings: TableSettings, frame: pd.DataFrame | None = None) -> Records:
+@SOURCES.register("table")
+class TableSource(TableLayout):
+    def read(self) -> Records:
+        return read_table(self)
+
+
+def read_table(settings: TableLayout, frame: pd.DataFrame | None = None) -> Records:
     """The records in `frame`, or else in the file at data.path."""
     table, code_headings = scan_columns(settings, frame)
+    metadata = Metadata(unused_columns=list(table.unused))
+    patients, visits, visit = read_visits(table, settings, metadata)
+    destination = table[settings.heading(DESTINATION)]
+
+    def events(feature: str) -> list[Codes]:
+        if feature == "labs":
+            _check_lab_names(table, settings.headings(feature), metadata)
+        return [text_codes(EVENT_FIELDS[feature], visit, table[name]) for name in settings.headings(feature)]
+
+    def own_fields(feature: str) -> list[Codes]:
+        names = [name for name in settings.headings(feature) if name in table]
+        parts = [codes for name in names for codes in mixed_codes(name, visit, table[name], metadata)]
+        return [*parts, text_codes(DESTINATION, visit, destination)] if feature == "encounter" else parts
+
+    readers: dict[str, Callable[[], list[Codes]]] = {
+        "diagnoses": lambda: [read_diagnoses(table, code_headings, visit, settings, metadata)],
+        "encounter": partial(own_fields, "encounter"),
+        **{feature: partial(events, feature) for feature in EVENT_FIELDS if settings.headings(feature)},
+    }
+    if settings.headings("demographics"):
+        readers["demographics"] = partial(own_fields, "demographics")
+    return assemble(settings, patients, visits, readers, metadata)
+
+
+def read_visits(table: Table, settings: TableLayout, metadata: Metadata) -> tuple[Patients, Visits, Array]:
+    """The table's patients and visits, and the visit of each of its rows."""
     column = {role: table[settings.heading(role)] for role in REQUIRED + OPTIONAL}
     fields = {"birth_date": "age", "sex": "sex", "inpatient": "setting", DESTINATION: DESTINATION}
-    facts = Facts(
-        has_planned=bool(column["planned"].filled.any()),
-        unused_columns=list(table.unused),
-        fields={field for role, field in fields.items() if settings.heading(role) in table},
-    )
+    metadata.has_planned = bool(column["planned"].filled.any())
+    metadata.fields |= {field for role, field in fields.items() if settings.heading(role) in table}
     patient, visit = _group_rows(column["patient_id"].ids(), column["visit_id"].ids(), settings.visit_ids_per_patient)
     dated = {"admitted": visit, "discharged": visit, "birth_date": patient, "death_date": patient}
-    times = parse_dates([column[role] for role in dated], settings, facts)
+    times = parse_dates([column[role] for role in dated], settings, metadata)
     admitted, discharged, birth, death = (
         groups.agreed(column[role], time, NO_TIME) for (role, groups), time in zip(dated.items(), times, strict=True)
     )
@@ -46,7 +74,7 @@ def read(settings: TableSettings, frame: pd.DataFrame | None = None) -> Records:
     dead_by_discharge = day_of(death[owner]) <= day_of(discharged)
     ending = _ending(column["died"], column[DESTINATION], visit, dead_by_discharge, settings.ub04)
     if settings.ub04 and not column[DESTINATION].filled.any():
-        facts.untrainable.append("data.ub04 is set, but the table has no discharged_to. Name it with data.columns.")
+        metadata.untrainable.append("data.ub04 is set, but the table has no discharged_to. Name it with data.columns.")
     visits = make_visits(
         visit.ids(),
         owner,
@@ -57,25 +85,7 @@ def read(settings: TableSettings, frame: pd.DataFrame | None = None) -> Records:
         inpatient=visit.flag(column["inpatient"]) != 0,
         planned=visit.flag(column["planned"]) == 1,
     )
-
-    def events(feature: str) -> list[Codes]:
-        if feature == "labs":
-            _check_lab_names(table, settings.headings(feature), facts)
-        return [text_codes(EVENT_FIELDS[feature], visit.row, table[name]) for name in settings.headings(feature)]
-
-    def own_fields(feature: str) -> list[Codes]:
-        names = [name for name in settings.headings(feature) if name in table]
-        parts = [codes for name in names for codes in mixed_codes(name, visit.row, table[name], facts)]
-        return [*parts, text_codes(DESTINATION, visit.row, column[DESTINATION])] if feature == "encounter" else parts
-
-    readers: dict[str, Callable[[], list[Codes]]] = {
-        "diagnoses": lambda: [_diagnoses(table, code_headings, visit.row, settings, facts)],
-        "encounter": partial(own_fields, "encounter"),
-        **{feature: partial(events, feature) for feature in EVENT_FIELDS if settings.headings(feature)},
-    }
-    if settings.headings("demographics"):
-        readers["demographics"] = partial(own_fields, "demographics")
-    return assemble(settings, patients, visits, readers, facts)
+    return patients, visits, visit.row
 
 
 class _Groups:
@@ -141,24 +151,24 @@ def _ending(died: Column, destination: Column, visit: _Groups, dead: Array, ub04
     return ending.by_visit(visit.row, len(visit)).with_flag(flag == 1, flag == 0)
 
 
-def _check_lab_names(table: Table, headings: list[str], facts: Facts) -> None:
+def _check_lab_names(table: Table, headings: list[str], metadata: Metadata) -> None:
     for heading in headings:
         column = table[heading]
         results = column.matches(r"^[<>]?=? ?-?\d*[.,]\d+$") | column.matches(r"^[<>]?=? ?-?(0|[1-9]\d{0,2})$")
         if np.count_nonzero(results) > np.count_nonzero(column.filled) / 2:
-            facts.untrainable.append(
+            metadata.untrainable.append(
                 f"data.columns.labs lists {heading}, which holds numbers. `labs` takes the names of the tests that "
                 "were abnormal. List a column of results under data.columns.encounter, which cuts numbers into bins."
             )
 
 
-def _diagnoses(table: Table, headings: list[str], visit: Array, settings: TableSettings, facts: Facts) -> Codes:
+def read_diagnoses(table: Table, headings: list[str], visit: Array, settings: TableLayout, metadata: Metadata) -> Codes:
     code = Column.concatenate([table[heading] for heading in headings])
     rows = np.tile(np.arange(len(table), dtype=np.int32), len(headings))
     if len(headings) > 1:  # the unused cells of a wide table are not missing codes
         rows, code = rows[code.filled], code[code.filled]
     if settings.icd_version == "other":
-        facts.exclude("diagnoses rows with a blank code", ~code.filled)
+        metadata.exclude("diagnoses rows with a blank code", ~code.filled)
         return text_codes("code", visit[rows], code)
     if any(map(table.holds_integers, headings)) and not settings.pad_codes:
         raise MlrlError(f"{code.origin} {icd.ZEROS_LOST}")
@@ -166,4 +176,4 @@ def _diagnoses(table: Table, headings: list[str], visit: Array, settings: TableS
     if settings.icd_version:
         stated = [*version.values.to_pylist(), str(settings.icd_version)]
         version = Column.of(stated, np.where(version.filled, version.rows, len(stated) - 1), version.origin)
-    return icd.diagnosis_codes(visit[rows], code, version, settings, facts)
+    return icd.diagnosis_codes(visit[rows], code, version, settings, metadata)

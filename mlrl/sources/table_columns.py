@@ -1,31 +1,35 @@
 """Which column of the user's table plays which role."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 import pandas as pd
 from pydantic import Field, field_validator
 
+from mlrl.config import FEATURE_LISTS
 from mlrl.errors import MlrlError
 from mlrl.sources.records import DESTINATION
 from mlrl.sources.scan import Spellings, Table, scan
-from mlrl.sources.settings import SourceSettings
+from mlrl.sources.source import Source
 
 REQUIRED = ["patient_id", "visit_id", "admitted", "discharged"]
 OPTIONAL = ["icd_version", "died", "death_date", "birth_date", "sex", "inpatient", "planned", DESTINATION]
 EVENT_FIELDS = {"procedures": "procedure", "drugs": "drug", "labs": "abnormal_lab"}
-FEATURE_LISTS = [*EVENT_FIELDS, "demographics", "encounter"]
 LISTS = ["code", *FEATURE_LISTS]
 Headings = dict[str, str | list[str] | None]  # by role
 REMEDY = "Name yours with data.columns, as in data.columns.patient_id=MRN."
 
 
-class TableSettings(SourceSettings):
+class TableLayout(Source):
+    """The `data` keys of a table."""
+
     columns: Headings = Field(default_factory=dict)
     # A saved model's, for the roles that `columns` leaves out. A file may have the role's own name instead.
     saved_columns: Headings = Field(default_factory=dict)
     icd_version: Literal[9, 10, "other"] | None = None
     visit_ids_per_patient: bool = False
     ub04: bool | None = None
+
+    not_remembered: ClassVar[tuple[str, ...]] = ("columns", "icd_version")  # which have rules of their own
 
     @field_validator("columns")
     @classmethod
@@ -48,7 +52,7 @@ class TableSettings(SourceSettings):
         return role in self.saved_columns and role not in self.columns
 
 
-def scan_columns(settings: TableSettings, frame: pd.DataFrame | None) -> tuple[Table, list[str]]:
+def scan_columns(settings: TableLayout, frame: pd.DataFrame | None) -> tuple[Table, list[str]]:
     """The table, whose columns go by `settings.heading`, and the headings of its diagnosis codes."""
     codes = settings.headings("code")
     outcomes = {settings.heading(role).casefold() for role in ("died", "death_date", DESTINATION)}
@@ -80,5 +84,5 @@ def scan_columns(settings: TableSettings, frame: pd.DataFrame | None) -> tuple[T
     return table, ["code"] if missing else codes
 
 
-def _spellings(settings: TableSettings, role: str) -> Spellings:
+def _spellings(settings: TableLayout, role: str) -> Spellings:
     return (settings.heading(role), role) if settings.is_saved(role) else settings.heading(role)

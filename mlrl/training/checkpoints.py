@@ -12,6 +12,24 @@ from mlrl.errors import MlrlError
 from mlrl.files import replacing
 
 
+def best_checkpoint(folder: Path) -> Path:
+    return folder / "checkpoints" / "best.ckpt"
+
+
+def last_checkpoint(folder: Path) -> Path:
+    return folder / "checkpoints" / "last.ckpt"
+
+
+def read_checkpoint(path: Path) -> dict[str, Any]:
+    try:
+        with zipfile.ZipFile(path) as archive:  # torch.load ignores the checksums
+            if archive.testzip():
+                raise zipfile.BadZipFile
+        return torch.load(path, map_location="cpu", weights_only=True)
+    except (OSError, zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError):
+        raise MlrlError(f"{path} is missing or damaged. Remove its folder to train from the start.") from None
+
+
 class SafeCheckpoints(CheckpointIO):
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
         with replacing(Path(path), private=True) as draft, draft.open("wb") as file:
@@ -21,13 +39,7 @@ class SafeCheckpoints(CheckpointIO):
                 raise error.__context__ or error from None
 
     def load_checkpoint(self, path: Any, map_location: Any = None, weights_only: bool | None = None) -> dict[str, Any]:
-        try:
-            with zipfile.ZipFile(path) as archive:  # torch.load ignores the checksums
-                if archive.testzip():
-                    raise zipfile.BadZipFile
-            return torch.load(path, map_location="cpu", weights_only=True)
-        except (OSError, zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError):
-            raise MlrlError(f"{path} is missing or damaged. Remove its folder to train from the start.") from None
+        return read_checkpoint(Path(path))
 
     def remove_checkpoint(self, path: Any) -> None:
         Path(path).unlink(missing_ok=True)

@@ -1,100 +1,139 @@
 """Running a model's stages through Lightning's Trainer, from the start or from the last finished epoch."""
 
-import os
-from collections.abc import Callable, Mapping
+import signal
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
-from pytorch_lightning import Trainer
-from pytorch_lightning.plugins.environments import LightningEnvironment, SLURMEnvironment, TorchElasticEnvironment
+from pytorch_lightning import Callback, Trainer
+from pytorch_lightning.callbacks import Timer
+from pytorch_lightning.loggers import Logger
 from pytorch_lightning.utilities.exceptions import MisconfigurationException, SIGTERMException
-from pytorch_lightning.utilities.rank_zero import rank_zero_only
 
-from mlrl.data.datamodule import CohortData
+from mlrl.data.datamodule import CohortDataModule
 from mlrl.errors import MlrlError
-from mlrl.models.base import Descent, ExactFit, Model, Optimizer
-from mlrl.training.checkpoints import SafeCheckpoints
-from mlrl.training.progress import Epoch, Progress, StageCallback, best_checkpoint, last_checkpoint, write_curves
+from mlrl.isolation import own_trainer_state
+from mlrl.models.base import Model
+from mlrl.models.exact import ExactModel
+from mlrl.models.neural import NeuralModel, TrainingStage
+from mlrl.training import callbacks
+from mlrl.training.checkpoints import best_checkpoint, last_checkpoint, read_checkpoint
+from mlrl.training.migration import upgrade_checkpoints
+from mlrl.training.progress import Progress, RecordProgress
+from mlrl.training.tracking import PrivateWandbLogger
+from mlrl.training.trainer import is_first_process, make_trainer
 
 
-def is_first_process(settings: Mapping[str, Any]) -> bool:
-    """Whether this process writes the run. On one device every process does, whatever rank a launcher gave it."""
-    return not _is_launched(settings) or rank_zero_only.rank == 0  # type: ignore[attr-defined]
+@dataclass(frozen=True)
+class Fitting:
+    """How and where a model is fitted."""
+
+    trainer: Mapping[str, Any]  # the `trainer` keys
+    folder: Path
+    callbacks: Sequence[Callback] = ()  # the user's, which join the outcome stage
+    logger: Logger | None = None
+    private: bool = False  # for curves.csv
 
 
-def _is_launched(settings: Mapping[str, Any]) -> bool:
-    """Whether torchrun or Slurm has started the several processes that the trainer settings ask for."""
-    one_device = settings.get("devices") == 1 and settings.get("num_nodes", 1) == 1
-    several = not one_device or settings.get("strategy", "auto") != "auto"
-    under_slurm = SLURMEnvironment.detect() and int(os.environ["SLURM_NTASKS"]) > 1
-    return several and (TorchElasticEnvironment.detect() or under_slurm)
-
-
-def fit(
-    model: Model,
-    data: CohortData,
-    optimizer: Optimizer,
-    trainer_settings: Mapping[str, Any],
-    folder: Path,
-    report: Callable[[list[Epoch]], None] | None = None,
-    private: bool = False,
-) -> Progress:
-    """Leaves the model at its best epoch, ready to score. `private` is for curves.csv."""
-    checkpoints, last, progress = SafeCheckpoints(), last_checkpoint(folder), Progress()
-    resumed_stage, writes = -1, is_first_process(trainer_settings)
-    if last.exists():
-        saved = checkpoints.load_checkpoint(last)
-        model.load_state_dict(saved["state_dict"])
-        progress = Progress(**saved["progress"])
-        resumed_stage = progress.stage
-    for index, stage in enumerate(model.stages()):
-        if index < resumed_stage or (index == resumed_stage and progress.stage_finished):
-            continue
-        if isinstance(stage, ExactFit):
-            model.eval()
-            stage.fit(data)
-            continue
-        progress.stage, data.reads = index, stage.reads
-        model.begin(stage, optimizer)
-        callback = StageCallback(stage, progress, folder, data.seed, optimizer.patience, report, private)
-        trainer = make_trainer(trainer_settings, stage, [callback])
-        try:
-            trainer.fit(model, data, ckpt_path=last if index == resumed_stage else None)
-        except SIGTERMException:  # which would exit with status 0
-            raise SystemExit(143) from None
-        except torch.multiprocessing.ProcessRaisedException as error:
-            if "MlrlError: " not in error.msg:
-                raise
-            raise MlrlError(error.msg.rpartition("MlrlError: ")[2].strip()) from None
-        if trainer.world_size > 1 and writes:  # spawned processes changed only their own copy
-            progress = Progress(**checkpoints.load_checkpoint(last)["progress"])
-    if progress.epochs and writes:
-        model.load_state_dict(checkpoints.load_checkpoint(best_checkpoint(folder))["state_dict"])
-        write_curves(folder, progress, private)
+def fit(model: Model, data: CohortDataModule, fitting: Fitting) -> Progress:
+    """Leaves the model at its best epoch, ready to score."""
+    progress = Progress()
+    if isinstance(model, ExactModel):
+        model.fit(data)
+    elif isinstance(model, NeuralModel):
+        with own_trainer_state():
+            progress = _fit_stages(model, data, fitting)
+        if is_first_process(fitting.trainer):
+            model.load_state_dict(read_checkpoint(best_checkpoint(fitting.folder))["state_dict"])
+            progress.write(fitting.folder, fitting.private)
     model.eval()
     return progress
 
 
-def make_trainer(settings: Mapping[str, Any], stage: Descent | None, callbacks: list[Any]) -> Trainer:
-    arguments = dict(settings)
-    if not isinstance(arguments.get("max_epochs"), int) or arguments["max_epochs"] < 1:
-        raise MlrlError(f"trainer.max_epochs={arguments.get('max_epochs')} must be a whole number, 1 or more.")
-    if stage and stage.epochs:
-        arguments |= {"max_epochs": stage.epochs, "limit_val_batches": 0}
-    launched = _is_launched(settings)
-    if arguments.get("strategy") == "ddp" and not launched:  # plain ddp would run the whole command in each process
-        arguments["strategy"] = "ddp_spawn"
+def _fit_stages(model: NeuralModel, data: CohortDataModule, fitting: Fitting) -> Progress:
+    pretraining, last = model.pretraining_stages(), last_checkpoint(fitting.folder)
+    # A stage's number only seeds it. These numbers keep each seed's results what they have been.
+    numbered = [*enumerate(pretraining), (len(pretraining) + 1, model.outcome_stage())]
+    progress, resume_from, started = Progress(), None, time.monotonic()
+    if last.exists():
+        upgrade_checkpoints(model, fitting.folder)
+        saved = read_checkpoint(last)
+        progress, resume_from = Progress(**saved["progress"]), last
+        started -= saved["callbacks"].get("Timer", {}).get("time_elapsed", {}).get("train", 0)
+        names = [stage.name for _, stage in numbered]
+        numbered = numbered[names.index(progress.rows[-1]["stage"]) :]
+
+    for number, stage in numbered:
+        stage_callbacks = _callbacks(stage, progress, model.optimizer_settings.patience, fitting)
+        stage_callbacks += [callbacks.SeedEachEpoch(data.seed, number), *_timer(fitting, time.monotonic() - started)]
+        if isinstance(fitting.logger, PrivateWandbLogger):
+            fitting.logger.stage = stage.name
+        trainer = make_trainer(fitting.trainer, stage, stage_callbacks, fitting.logger, fitting.folder)
+        with model.in_stage(stage):
+            _run(trainer, model, data, resume_from)
+        resume_from = None
+        if trainer.world_size > 1 and is_first_process(fitting.trainer) and last.exists():
+            progress = Progress(**read_checkpoint(last)["progress"])  # spawned processes changed only their own copy
+        _check_stage_ran(stage, progress, fitting)
+    return progress
+
+
+def _callbacks(stage: TrainingStage, progress: Progress, patience: int, fitting: Fitting) -> list[Callback]:
+    chosen = [
+        callbacks.QuietWorkers(),
+        callbacks.ResumeAtNextEpoch(),
+        RecordProgress(progress, stage.name, fitting.folder, fitting.private),
+    ]
+    if not stage.is_pretraining:
+        chosen += [
+            callbacks.AurocEarlyStopping(progress, patience),
+            *fitting.callbacks,
+            callbacks.ValidateLastWeights(),
+            callbacks.BestCheckpoint(progress, fitting.folder),
+        ]
+    return [*chosen, callbacks.LastCheckpoint(fitting.folder)]
+
+
+def _timer(fitting: Fitting, seconds_spent: float) -> list[Callback]:
+    """trainer.max_time is for all stages together."""
+    if not fitting.trainer.get("max_time"):
+        return []
+    timer = Timer(fitting.trainer["max_time"])
+    timer.load_state_dict({"time_elapsed": {"train": seconds_spent}})
+    return [timer]
+
+
+def _check_stage_ran(stage: TrainingStage, progress: Progress, fitting: Fitting) -> None:
+    if not is_first_process(fitting.trainer) or any(row["stage"] == stage.name for row in progress.rows):
+        return
+    limit = fitting.trainer.get("max_time")
+    cause = f"trainer.max_time={limit} ran out" if limit else "A callback stopped training"
+    raise MlrlError(f"{cause} before the stage '{stage.name}' began, so there is no result.")
+
+
+def _run(trainer: Trainer, model: NeuralModel, data: CohortDataModule, resume_from: Path | None) -> None:
+    """`trainer.fit`, with errors and signals as the caller would expect them."""
+    on_interrupt = signal.getsignal(signal.SIGINT)
     try:
-        return Trainer(
-            **arguments,
-            callbacks=callbacks,
-            plugins=[SafeCheckpoints()] if launched else [SafeCheckpoints(), LightningEnvironment()],
-            logger=False,
-            enable_progress_bar=False,
-            enable_model_summary=False,
-            num_sanity_val_steps=0,
-            use_distributed_sampler=False,
-        )
-    except (MisconfigurationException, RuntimeError, TypeError, ValueError) as error:
+        trainer.fit(model, data, ckpt_path=resume_from)
+    except SIGTERMException:  # which would exit with status 0
+        raise SystemExit(143) from None
+    except SystemExit as stopped:
+        # Lightning answers Ctrl-C by ignoring any further one, and exiting.
+        if not isinstance(stopped.__context__, KeyboardInterrupt):
+            raise
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGINT, on_interrupt)
+        raise KeyboardInterrupt from None
+    except (MisconfigurationException, ValueError) as error:
+        if isinstance(error, ValueError) and "val_check_interval" not in str(error):
+            raise
         raise MlrlError(f"Lightning refuses the trainer settings: {error}") from None
+    except torch.multiprocessing.ProcessRaisedException as error:
+        if "MlrlError: " not in error.msg:
+            raise
+        raise MlrlError(error.msg.rpartition("MlrlError: ")[2].strip()) from None

@@ -5,29 +5,30 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from mlrl.cohort.cohort import same_fingerprints
+from mlrl.cohort.fingerprints import same_fingerprints
 from mlrl.config import RESULT_FILE, RESULT_FORMAT, RUN_FILE
 from mlrl.errors import MlrlError
 from mlrl.files import FolderBusyError, locked, write_json
+from mlrl.results import Identity
 from mlrl.scoring.saved import CARD, WEIGHTS
 from mlrl.stored import read_result, read_run
-from mlrl.training.progress import last_checkpoint
+from mlrl.training.checkpoints import last_checkpoint
 
 
-def is_finished(folder: Path, identity: Mapping[str, Any], resuming: bool = False) -> bool:
+def is_finished(folder: Path, identity: Identity, resuming: bool = False) -> bool:
     """Refuses a folder whose work belongs to a run with other settings or data."""
     finished = (folder / RESULT_FILE).exists()
     if not (finished or resuming or last_checkpoint(folder).exists()):
         return False
     state = "a finished" if finished else "an interrupted"
-    saved = read_result(folder) if finished else read_run(folder)["identity"]
+    saved: Identity = read_result(folder) if finished else read_run(folder)["identity"]
     ours, theirs = ({"seed": run["seed"], "data.fold": run["fold"], **run["settings"]} for run in (identity, saved))
     if changed := [key for key in ours | theirs if ours.get(key) != theirs.get(key)]:
         raise MlrlError(
             f"{folder} holds {state} run with {changed[0]}={theirs.get(changed[0])}, not {ours.get(changed[0])}. "
             "Choose another folder."
         )
-    if not same_fingerprints(saved, {key: value for key, value in identity.items() if key.endswith("fingerprint")}):
+    if not same_fingerprints(saved, identity):
         raise MlrlError(
             f"The data has changed since {folder} began {state} run, or a newer mlrl reads it differently. Restore "
             "it, or choose another folder."
@@ -41,7 +42,7 @@ def is_finished(folder: Path, identity: Mapping[str, Any], resuming: bool = Fals
 
 
 @contextmanager
-def claimed(folder: Path, identity: Mapping[str, Any], config: Mapping[str, Any]) -> Iterator[None]:
+def claimed(folder: Path, identity: Identity, config: Mapping[str, Any]) -> Iterator[None]:
     """Hold the folder for one run, and record which."""
     with locked(folder, wait=False):
         if is_finished(folder, identity):

@@ -1,160 +1,174 @@
 """One job, from a cohort to a finished run folder."""
 
+import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-import numpy as np
 import pandas as pd
-import torch
 from pydantic import Field
+from pytorch_lightning.loggers import Logger
 
 from mlrl import __version__
 from mlrl.cohort.cohort import SMALLEST_GROUP, Cohort
+from mlrl.cohort.fingerprints import fingerprints
 from mlrl.cohort.splits import TEST, VAL
-from mlrl.config import RESULT_FILE, RESULT_FORMAT, data_settings
-from mlrl.data.datamodule import CohortData
+from mlrl.config import NOT_THE_JOBS, RESULT_FILE, RESULT_FORMAT, shareable_settings
+from mlrl.data.datamodule import CohortDataModule
 from mlrl.errors import Settings
 from mlrl.evaluation.assessment import assess, predictions_table
-from mlrl.evaluation.calibration import Calibration
 from mlrl.evaluation.metrics import metrics
-from mlrl.evaluation.threshold import ThresholdRule, choose_threshold
+from mlrl.evaluation.threshold import ThresholdRule
 from mlrl.files import write_json, write_table
+from mlrl.isolation import own_random_state, own_trainer_state, seed_everything
 from mlrl.models import build_model
-from mlrl.models.base import Model, Optimizer
-from mlrl.scoring.card import ModelCard
-from mlrl.scoring.profile import fit_profile
-from mlrl.scoring.saved import SavedModel, logits_of
+from mlrl.models.base import Model, OptimizerSettings
+from mlrl.models.exact import ExactModel
+from mlrl.results import Assessment, CohortDescription, Evaluation, Identity, Result
+from mlrl.scoring.calibrate import calibrated
 from mlrl.stored import read_result
-from mlrl.training.fit import fit, is_first_process, make_trainer
+from mlrl.training import tracking
+from mlrl.training.callbacks import users_callbacks
+from mlrl.training.checkpoints import last_checkpoint
+from mlrl.training.fit import Fitting, fit
 from mlrl.training.folder import claimed, is_finished
-from mlrl.training.tracking import Logger, Tracker
+from mlrl.training.tracking import LoggerSettings, PrivateWandbLogger
+from mlrl.training.trainer import check_trainer_settings, is_first_process
 
 
 class Job(Settings):
-    """The whole config of `mlrl train`. The groups that lower layers own are checked there."""
+    """The whole config of `mlrl train`. Each group that is a dict here is typed by the class that its name chooses."""
 
     data: dict[str, Any]
     task: dict[str, Any]
     model: dict[str, Any]
-    optimizer: dict[str, Any]
+    optimizer: OptimizerSettings
     trainer: dict[str, Any]
-    logger: dict[str, Any]
+    callbacks: dict[str, Any] = Field(default_factory=dict)
+    logger: LoggerSettings
     seed: int = Field(ge=0, lt=2**31)
     threshold: ThresholdRule
     calibrate: bool
     test: bool
+    settings: dict[str, Any]  # all of the above that define an experiment, flat and free of paths
+
+    @classmethod
+    def of(cls, config: Mapping[str, Any]) -> Self:
+        values = {key: value for key, value in config.items() if key not in NOT_THE_JOBS}
+        typed = {
+            "optimizer": OptimizerSettings.parse(values["optimizer"], "optimizer"),
+            "logger": LoggerSettings.parse(values["logger"], "logger"),
+        }
+        return cls.parse({"settings": shareable_settings(values), **values, **typed})
+
+    def new_model(self, data: CohortDataModule) -> Model:
+        """With the starting weights that this job's seed gives."""
+        with own_random_state():
+            seed_everything(self.seed)
+            model = build_model(self.model, data.vocabulary)
+            model.configure(self.optimizer, self.threshold)
+            model.initialise(data)
+        return model
 
 
 def run_job(
-    job: Job,
-    cohort: Cohort,
-    description: Mapping[str, Any],
-    settings: Mapping[str, Any],
-    folder: Path,
-    group: str,
-    resuming: bool,
-) -> dict[str, Any] | None:
-    """Returns the result, or None in any process but the first. `settings` are the job's, flat and free of paths."""
-    optimizer, logger = Optimizer.parse(job.optimizer, "optimizer"), Logger.parse(job.logger, "logger")
-    make_trainer(job.trainer, None, [])  # refuses bad settings before anything is written
-    identity = {"seed": job.seed, "fold": cohort.settings.fold, "settings": settings, **cohort.fingerprints()}
+    job: Job, cohort: Cohort, description: CohortDescription, folder: Path, group: str, resuming: bool
+) -> Result | None:
+    """Returns the result, or None in any process but the first. `group` is W&B's."""
+    with own_trainer_state():
+        check_trainer_settings(job.trainer)
+    identity: Identity = {
+        "seed": job.seed,
+        "fold": cohort.settings.fold,
+        "settings": job.settings,
+        **fingerprints(cohort),
+    }
     if is_finished(folder, identity, resuming):
         return read_result(folder) if is_first_process(job.trainer) else None
-    torch.manual_seed(job.seed)
-    model, data = build_model(job.model, cohort.vocabulary), CohortData(cohort, optimizer.batch_size, job.seed)
+    seed_everything(job.seed)
+    data, callbacks = CohortDataModule(cohort, job.optimizer.batch_size, job.seed), users_callbacks(job.callbacks)
+    model = job.new_model(data)
+    if callbacks and isinstance(model, ExactModel):
+        print(f"model={job.model['name']} is fitted without a Trainer, so its run has no callbacks.", file=sys.stderr)
     if not is_first_process(job.trainer):
-        fit(model, data, optimizer, job.trainer, folder)
+        fit(model, data, Fitting(job.trainer, folder, callbacks))
         return None
 
-    names = {group: getattr(job, group)["name"] for group in ("model", "data", "task")}
-    result: dict[str, Any] = {"format": RESULT_FORMAT, **names, **identity, "synthetic": cohort.facts.synthetic}
-    private = result["private"] = _describes_too_few(job, cohort)
-    with claimed(folder, identity, job.model_dump()):
+    private = _describes_too_few(job, cohort)
+    continues = resuming or last_checkpoint(folder).exists()
+    with claimed(folder, identity, job.model_dump(exclude={"settings"})):
         write_json(folder / "cohort.json", description)
         write_table(folder / "splits.parquet", cohort.splits_table(), private=True)
-        shared = {key: result[key] for key in (*names, "seed", "fold", "synthetic", "settings")}
-        tracker = Tracker(logger, folder, group, shared, cohort.facts.public and cohort.task.name != "labels")
-        try:
+        with _logger(job, cohort, identity, folder, group, private, continues) as logger:
             start = time.perf_counter()
-            progress = fit(
-                model, data, optimizer, job.trainer, folder, None if private else tracker.log_epochs, private
-            )
-            epochs = len(progress.validated)
-            result |= {
-                "epochs": epochs,
-                "best_epoch": progress.best_epoch,
-                "converged": not epochs or progress.best_epoch < epochs,
-                "training_seconds": round(time.perf_counter() - start, 2),
-                **_evaluate_and_save(job, settings, model, data, folder),
+            progress = fit(model, data, Fitting(job.trainer, folder, callbacks, logger, private))
+            seconds = round(time.perf_counter() - start, 2)
+            result: Result = {
+                "format": RESULT_FORMAT,
+                "model": job.model["name"],
+                "data": job.data["name"],
+                "task": job.task["name"],
+                **identity,
+                "synthetic": cohort.metadata.synthetic,
+                "private": private,
+                "epochs": progress.epochs,
+                "best_epoch": progress.best["epoch"] if progress.best else 0,
+                "converged": progress.has_converged(job.optimizer.patience, job.trainer.get("max_epochs")),
+                "training_seconds": seconds,
+                **_evaluate_and_save(job, model, data, folder),
                 "versions": versions(),
             }
             write_json(folder / RESULT_FILE, result, private=private)
-            if not private:
-                tracker.log_epochs(progress.epochs)
-                tracker.log_result(result)
-        finally:
-            tracker.finish(failed="versions" not in result)
+            if isinstance(logger, PrivateWandbLogger):
+                logger.log_result(result)
     return result
 
 
 def versions() -> dict[str, str]:
-    return {"mlrl": __version__} | {
-        name: version(name) for name in ("torch", "pytorch-lightning", "torchmetrics", "numpy")
-    }
+    libraries = ("torch", "pytorch-lightning", "torchmetrics", "numpy")
+    return {"mlrl": __version__} | {name: version(name) for name in libraries}
 
 
 def _describes_too_few(job: Job, cohort: Cohort) -> bool:
     """Whether the run's metrics are those of so few real patients that they must not be shared."""
     scored = (VAL, TEST) if job.test else (VAL,)
-    return not cohort.facts.public and min(map(cohort.patient_count, scored)) < SMALLEST_GROUP
+    return not cohort.metadata.public and min(map(cohort.patient_count, scored)) < SMALLEST_GROUP
 
 
-def _evaluate_and_save(
-    job: Job, settings: Mapping[str, Any], model: Model, data: CohortData, folder: Path
-) -> dict[str, Any]:
-    cohort, smoke_test = data.cohort, data.cohort.is_smoke_test
-    label, logits = np.asarray(data.val.label), logits_of(model, data.val)
-    calibration = Calibration.fit(label, logits) if job.calibrate and not smoke_test else Calibration()
-    probability = calibration(logits)
-    threshold = choose_threshold(job.threshold, label, probability)
-    card = ModelCard.model_validate(
-        {
-            "model": job.model,
-            "task": cohort.task.model_copy(update={"path": None}),
-            "code_level": job.data["code_level"],
-            "features": cohort.facts.features,
-            "icd10_mapped": cohort.facts.icd10_mapped,
-            "max_visits": cohort.settings.max_visits,
-            "synthetic": cohort.facts.synthetic,
-            "threshold": threshold,
-            "calibration": calibration,
-            "tokens": cohort.vocabulary.tokens,
-            "bins": cohort.vocabulary.bins,
-            "layout": data_settings(settings, cohort.settings.fold),
-            "conventions": cohort.facts.conventions,
-            "profile": fit_profile(cohort),
-            "names": {
-                token: cohort.facts.names[token] for token in cohort.vocabulary.tokens if token in cohort.facts.names
-            },
-        }
-    )
-    saved = SavedModel(card, cohort.vocabulary, model)
+@contextmanager
+def _logger(
+    job: Job, cohort: Cohort, identity: Identity, folder: Path, group: str, private: bool, continues: bool
+) -> Iterator[Logger]:
+    """W&B's if it is asked for and starts, and otherwise Lightning's CSV logger."""
+    run = None
+    if job.logger.name == "wandb":
+        config = tracking.wandb_config(identity, cohort.metadata.synthetic)
+        public = cohort.metadata.public and cohort.task.is_public
+        run_id = tracking.latest_run_id(folder) if continues else None
+        run = tracking.start_wandb(job.logger, folder, group, config, public, run_id)
+    if run is None:
+        yield tracking.csv_logger(folder, private)
+        return
+    logger = PrivateWandbLogger(run, silent=private)
+    try:
+        yield logger
+    finally:
+        logger.finish(failed=not (folder / RESULT_FILE).exists())
+
+
+def _evaluate_and_save(job: Job, model: Model, data: CohortDataModule, folder: Path) -> Evaluation:
+    cohort = data.cohort
+    saved, probability = calibrated(model, data, job.settings, job.calibrate)
     saved.save(folder / "model")
-    result = {
-        "smoke_test": smoke_test,
-        "threshold": threshold,
-        "val": metrics(label, probability, threshold),
-        "test": None,
-        "test_ci": None,
-    }
-    tables = [predictions_table(cohort.records, data.val.last, label, probability, VAL)]
+    threshold = saved.card.threshold
+    val = metrics(data.val.label, probability, threshold)
+    tables = [predictions_table(cohort.records, data.samples(VAL), probability, VAL)]
+    assessment: Assessment = {"test": None, "test_ci": None}
     if job.test:
-        test = data.samples(TEST)
-        label, probability = np.asarray(test.label), saved.probabilities(test)
-        tables.append(predictions_table(cohort.records, test.last, label, probability, TEST))
-        result |= assess(tables[-1], cohort.task, threshold, smoke_test)
+        tables.append(predictions_table(cohort.records, data.samples(TEST), saved.probabilities(data.test), TEST))
+        assessment = assess(tables[-1], cohort.task, threshold, cohort.is_smoke_test)
     write_table(folder / "predictions.parquet", pd.concat(tables), private=True)
-    return result
+    return {"smoke_test": cohort.is_smoke_test, "threshold": threshold, "val": val, **assessment}

@@ -1,118 +1,104 @@
-"""The callback that records each epoch, stops early, and keeps the best and the last checkpoint.
+"""The record of a run's epochs, which decides the best one and is written as curves.csv."""
 
-Lightning's EarlyStopping and ModelCheckpoint end quietly on NaN, and forget on resuming that training had stopped.
-"""
-
-import logging
-import warnings
-from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
-import numpy as np
 import pandas as pd
-import torch
-from pytorch_lightning import LightningModule, Trainer
-from pytorch_lightning.callbacks import Checkpoint
-from tqdm import tqdm
+from pytorch_lightning import Callback, LightningModule, Trainer
 
+from mlrl.errors import MlrlError
 from mlrl.files import write_table
-from mlrl.models.base import Descent, check_finite
-from mlrl.training.checkpoints import SafeCheckpoints
 
-Epoch = dict[str, Any]
+CURVES_FILE = "curves.csv"
+COLUMNS = ["stage", "epoch", "train_loss", "val_auroc", "val_auprc", "val_loss", "val_f1", "step"]
 
-# The bar below is all that training prints. This stands here because spawned processes import this module too.
-for _name in ("pytorch_lightning", "lightning_fabric"):
-    logging.getLogger(_name).setLevel(logging.ERROR)
-    warnings.filterwarnings("ignore", module=_name)
+
+class Row(TypedDict):
+    """One validation, or an epoch that had none."""
+
+    stage: str
+    epoch: int  # counted from one within its stage
+    step: NotRequired[int]
+    train_loss: NotRequired[float]  # of the whole epoch
+    val_auroc: NotRequired[float]
+    val_auprc: NotRequired[float]
+    val_loss: NotRequired[float]
+    val_f1: NotRequired[float]
 
 
 @dataclass
 class Progress:
-    stage: int = 0
-    stage_finished: bool = False
-    epochs: list[Epoch] = field(default_factory=list)
+    rows: list[Row] = field(default_factory=list)
+    stopping: bool = False  # whether a callback had asked the latest stage to stop
 
     @property
-    def validated(self) -> list[Epoch]:
-        return [epoch for epoch in self.epochs if "val_auroc" in epoch]
+    def validated(self) -> list[Row]:
+        return [row for row in self.rows if "val_auroc" in row]
 
     @property
-    def best_epoch(self) -> int:
-        """Counted from one; zero for a model that is fitted exactly."""
+    def best(self) -> Row | None:
         # The loss settles ties, which a perfect AUROC always is.
-        best = max(self.validated, key=lambda epoch: (epoch["val_auroc"], -epoch["val_loss"]), default={"epoch": 0})
-        return best["epoch"]
+        return max(self.validated, key=lambda row: (row["val_auroc"], -row["val_loss"]), default=None)
+
+    @property
+    def validations_since_best(self) -> int:
+        return next((count for count, row in enumerate(reversed(self.validated)) if row is self.best), 0)
+
+    @property
+    def epochs(self) -> int:
+        """Of the latest stage. Zero for a model that is fitted exactly."""
+        return self.rows[-1]["epoch"] if self.rows else 0
+
+    def has_converged(self, patience: int, max_epochs: int | None) -> bool:
+        """Whether validation had stopped improving, as opposed to a limit on time or steps cutting training short."""
+        if not self.rows:
+            return True
+        ran_every_epoch = self.epochs == max_epochs
+        return self.validations_since_best >= (1 if ran_every_epoch else patience)
+
+    def write(self, folder: Path, private: bool) -> None:
+        write_table(folder / CURVES_FILE, pd.DataFrame(self.rows, columns=COLUMNS), private=private)
 
 
-def best_checkpoint(folder: Path) -> Path:
-    return folder / "checkpoints" / "best.ckpt"
+class RecordProgress(Callback):
+    """Adds a stage's rows to `progress`, and keeps it in the checkpoints. It must precede those that read it."""
 
+    def __init__(self, progress: Progress, stage: str, folder: Path, private: bool) -> None:
+        self.progress = progress
+        self.stage = stage
+        self.folder = folder
+        self.private = private
 
-def last_checkpoint(folder: Path) -> Path:
-    return folder / "checkpoints" / "last.ckpt"
-
-
-class StageCallback(Checkpoint):
-    def __init__(
-        self,
-        stage: Descent,
-        progress: Progress,
-        folder: Path,
-        seed: int,
-        patience: int,
-        report: Callable[[list[Epoch]], None] | None,
-        private: bool,
-    ) -> None:
-        self.stage, self.progress, self.folder = stage, progress, folder
-        self.seed, self.patience, self.report, self.private = seed, patience, report, private
-
-    def __getstate__(self) -> dict[str, Any]:
-        """A spawned process leaves reporting to its parent."""
-        return vars(self) | {"report": None}
-
-    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        # Checkpoints hold no random state, so each epoch's follows from its place in the run.
-        place = [self.seed, self.progress.stage, trainer.current_epoch, trainer.global_rank]
-        torch.manual_seed(int(np.random.SeedSequence(place).generate_state(1)[0]))
-        self.losses: list[torch.Tensor] = []
-        self.bar = tqdm(
-            desc=f"{self.stage.name}, epoch {trainer.current_epoch + 1}",
-            total=trainer.num_training_batches,
-            postfix={"best val AUROC": max(e["val_auroc"] for e in self.progress.validated)}
-            if self.progress.validated
-            else None,
-            leave=False,
-            disable=None if trainer.is_global_zero else True,
-        )
-
-    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any) -> None:
-        self.losses.append(outputs["loss"])
-        self.bar.update()
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.sanity_checking:
+            return
+        logged = trainer.callback_metrics
+        if logged["val_auroc"].isnan():
+            raise MlrlError(
+                "The validation samples that were read have one outcome alone. Raise trainer.limit_val_batches."
+            )
+        row = self._new_row(trainer)
+        row["val_auroc"], row["val_auprc"] = float(logged["val_auroc"]), float(logged["val_auprc"])
+        row["val_loss"], row["val_f1"] = float(logged["val_loss"]), float(logged["val_f1"])
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.bar.close()
-        loss = trainer.strategy.reduce(torch.stack(self.losses).mean(), reduce_op="mean")
-        check_finite(loss, "The training loss")
-        progress, epoch = self.progress, trainer.current_epoch + 1
-        measured = {name: float(value) for name, value in trainer.callback_metrics.items()}
-        progress.epochs.append({"stage": self.stage.name, "epoch": epoch, "train_loss": float(loss), **measured})
-        stalled = self.stage.epochs is None and epoch - progress.best_epoch >= self.patience
-        trainer.should_stop = progress.stage_finished = stalled or epoch == trainer.max_epochs
-        # The best comes first: if the run dies between the two, resuming repeats this epoch and writes both again.
-        if self.stage.epochs is None and progress.best_epoch == epoch and trainer.is_global_zero:
-            SafeCheckpoints().save_checkpoint({"state_dict": pl_module.state_dict()}, best_checkpoint(self.folder))
-        trainer.save_checkpoint(last_checkpoint(self.folder), weights_only=False)
+        this_epoch = (self.stage, trainer.current_epoch + 1)
+        rows = [row for row in self.progress.rows if (row["stage"], row["epoch"]) == this_epoch]
+        for row in rows or [self._new_row(trainer)]:
+            row["train_loss"] = float(trainer.callback_metrics["train_loss"])
         if trainer.is_global_zero:
-            write_curves(self.folder, progress, self.private)
-            if self.report:
-                self.report(progress.epochs)
+            self.progress.write(self.folder, self.private)
+
+    def _new_row(self, trainer: Trainer) -> Row:
+        self.progress.rows.append(
+            {"stage": self.stage, "epoch": trainer.current_epoch + 1, "step": trainer.global_step}
+        )
+        return self.progress.rows[-1]
 
     def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
+        self.progress.stopping = trainer.should_stop
         checkpoint["progress"] = asdict(self.progress)
 
-
-def write_curves(folder: Path, progress: Progress, private: bool) -> None:
-    write_table(folder / "curves.csv", pd.DataFrame(progress.epochs), private=private)
+    def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
+        trainer.should_stop = checkpoint["progress"]["stopping"]  # which Lightning itself forgets

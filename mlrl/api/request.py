@@ -1,0 +1,81 @@
+"""What the API's functions share: their arguments as a config, and their manners in the caller's process."""
+
+import logging
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any, Self, TypeAlias
+
+import pandas as pd
+
+from mlrl.cohort.cohort import Cohort
+from mlrl.commands.common import load_cohort, plain
+from mlrl.compose import compose
+from mlrl.errors import MlrlError
+from mlrl.isolation import own_random_state
+from mlrl.overrides import key_of
+from mlrl.sources import read_records
+from mlrl.sources.records import Records
+
+Data: TypeAlias = pd.DataFrame | Records  # a frame has the columns of data=table
+Folder = str | Path
+
+
+@dataclass(frozen=True)
+class Request:
+    """Overrides as on the command line, and what stands in for files."""
+
+    overrides: tuple[str, ...]
+    config_dirs: tuple[Path, ...]
+    data: Data | None
+    labels: pd.DataFrame | None
+
+    @classmethod
+    def of(
+        cls, overrides: Sequence[str], config_dir: Folder | None, data: Data | None, labels: pd.DataFrame | None
+    ) -> Self:
+        """Given `data` means data=table, and given `labels` task=labels. Of Records, all features are read."""
+        for override in overrides:
+            if not isinstance(override, str):
+                raise MlrlError(
+                    f'An override is text, such as "model=lr", not {type(override).__name__}. Give a frame as data=.'
+                )
+        implied = {
+            "data=table": data is not None,
+            "data.features=all": isinstance(data, Records),
+            "task=labels": labels is not None,
+        }
+        typed = set(map(key_of, overrides))
+        added = [
+            override for override, applies in implied.items() if applies and not typed & {key_of(override), "resume"}
+        ]
+        return cls((*added, *overrides), (Path(config_dir).expanduser(),) if config_dir else (), data, labels)
+
+    def config(self, command: str, *further: str) -> dict[str, Any]:
+        return plain(compose(command, [*self.overrides, *further], self.config_dirs))
+
+    def load_cohort(self, config: dict[str, Any]) -> Cohort:
+        return load_cohort(config, lambda source: read_records(source, self.data), self.labels)
+
+
+@contextmanager
+def as_a_guest() -> Iterator[None]:
+    """Also a decorator. Libraries that are imported on the way add warning filters, so those are put back too."""
+    with own_random_state(), warnings.catch_warnings():
+        yield
+
+
+def new_run_folder(out: Folder | None) -> Path:
+    return Path(out or f"runs/{datetime.now():%Y-%m-%d_%H-%M-%S_%f}").expanduser()
+
+
+def warn_of(notes: Iterable[str]) -> None:
+    for note in notes:
+        logging.getLogger("mlrl").warning(note)
+
+
+def say_nothing(_: str) -> None:
+    pass

@@ -1,0 +1,58 @@
+"""Which samples make up each batch.
+
+Both samplers share the work among processes themselves. They subclass DistributedSampler so that Lightning, which
+would pad validation with repeated samples, does not share it again.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+from torch.utils.data import DistributedSampler
+
+from mlrl.arrays import Array, rank_in_run
+from mlrl.data.histories import Histories
+from mlrl.errors import MlrlError
+
+SAMPLES_KEPT_TOGETHER = 8
+
+
+class ShuffledBatches(DistributedSampler[Array]):
+    """For training. The order depends on the seed and on `set_epoch` alone, so that a resumed run repeats it.
+
+    A patient's samples stay together in short runs: they share visits, which a batch encodes once. Each batch is
+    divided among the processes.
+    """
+
+    def __init__(self, histories: Histories, batch_size: int, seed: int, rank: int, processes: int) -> None:
+        super().__init__(histories, processes, rank, seed=seed)
+        self.batch_size = batch_size
+        starts_run = rank_in_run(histories.store.patient[histories.last]) % SAMPLES_KEPT_TOGETHER == 0
+        self.run_of_sample = np.cumsum(starts_run) - 1
+
+    def __len__(self) -> int:
+        samples = len(self.run_of_sample)
+        wanted = -(-samples // self.batch_size)
+        return max(min(wanted, samples // self.num_replicas), 1)  # every process gets a sample of every batch
+
+    def __iter__(self) -> Iterator[Array]:
+        place_of_run = np.random.default_rng([self.seed, self.epoch]).permutation(self.run_of_sample[-1] + 1)
+        order = np.argsort(place_of_run[self.run_of_sample], kind="stable")
+        for rows in np.array_split(order, len(self)):
+            yield np.array_split(rows, self.num_replicas)[self.rank]
+
+
+class OrderedBatches(DistributedSampler[Array]):
+    """For scoring. Each process takes a stretch of the samples, in order, in batches of bounded memory."""
+
+    def __init__(self, histories: Histories, rank: int, processes: int) -> None:
+        if len(histories) < processes:
+            raise MlrlError(f"{len(histories)} samples cannot be scored by {processes} processes. Use fewer.")
+        super().__init__(histories, processes, rank, shuffle=False)
+        share = np.array_split(np.arange(len(histories)), processes)[rank]
+        self.batches = [share[rows] for rows in histories.take(share).bounded_rows()]
+
+    def __len__(self) -> int:
+        return len(self.batches)
+
+    def __iter__(self) -> Iterator[Array]:
+        return iter(self.batches)

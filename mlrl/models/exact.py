@@ -1,0 +1,64 @@
+"""Models that another library fits in one call, on code counts."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import sparse
+
+from mlrl.arrays import Array
+from mlrl.cohort.vocabulary import Vocabulary
+from mlrl.data.batch import Batch
+from mlrl.data.datamodule import CohortDataModule
+from mlrl.data.histories import Histories
+from mlrl.errors import MlrlError
+from mlrl.models.base import Model, Output
+from mlrl.models.counts import count_features, stacked
+from mlrl.models.layers import absence
+
+
+class ExactModel(Model):
+    """A subclass implements `fit` and `log_odds`, and keeps what it learns in its state dict.
+
+    `fit` needs no Trainer. Under one, `Trainer.fit` calls it, validates once and ends.
+    """
+
+    reads_last_visit = True
+
+    def __init__(self, settings: Any, vocabulary: Vocabulary) -> None:
+        super().__init__(settings, vocabulary)
+        self.automatic_optimization = False
+
+    def fit(self, data: CohortDataModule) -> None:
+        raise NotImplementedError
+
+    def log_odds(self, features: sparse.csr_matrix) -> Array:
+        """[B] from `features`."""
+        raise NotImplementedError
+
+    def features(self, batch: Batch) -> sparse.csr_matrix:
+        """[B, any]: the number of visits, each code's count, the last visit's codes, and the time since that visit."""
+        counts = count_features(batch, len(self.vocabulary), self.reads_last_visit)
+        time = sparse.csr_matrix(absence(batch.days_since_visit).cpu().numpy())
+        return sparse.hstack([counts, time], format="csr")
+
+    def matrix(self, histories: Histories) -> sparse.csr_matrix:
+        """The `features` of a whole split."""
+        return stacked(histories, self.features)
+
+    def forward(self, batch: Batch) -> Output:
+        logit = torch.from_numpy(np.asarray(self.log_odds(self.features(batch))))
+        return Output(logit.to(batch.targets)[:, None])
+
+    def setup(self, stage: str) -> None:
+        if stage == "fit":
+            data = self.trainer.datamodule  # type: ignore[attr-defined]
+            if not isinstance(data, CohortDataModule):
+                raise MlrlError(f"{type(self).__name__} is fitted on all samples at once. Give fit the datamodule.")
+            self.fit(data)
+
+    def configure_optimizers(self) -> None:
+        return None
+
+    def training_step(self, batch: Batch, batch_idx: int = 0) -> None:
+        self.trainer.should_stop = True

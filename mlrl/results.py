@@ -1,0 +1,90 @@
+"""The shapes of result.json and cohort.json. They are plain dicts at run time, so that they are their own JSON."""
+
+import json
+from typing import Any, NotRequired, TypedDict
+
+Metrics = dict[str, float]  # auroc, auprc, accuracy, recall, precision, specificity, f1 and brier
+Intervals = dict[str, list[float]]  # for each metric, the two ends of its 95% interval
+
+
+class Fingerprints(TypedDict):
+    fingerprint: str  # of the samples and their labels
+    inputs_fingerprint: str  # of what they read
+    split_fingerprint: str
+    tested_fingerprint: str  # of which samples are tested
+
+
+class Identity(Fingerprints):
+    """What makes two runs the same run."""
+
+    seed: int
+    fold: int
+    settings: dict[str, Any]  # by dotted key, free of paths
+
+
+class Subgroup(TypedDict):
+    group: str
+    patients: int
+    samples: int
+    test: Metrics | None  # None with too few patients of one outcome
+    test_ci: Intervals | None
+
+
+class Assessment(TypedDict):
+    """All but the first two are absent where the test patients were not read."""
+
+    test: Metrics | None
+    test_ci: Intervals | None  # None for a smoke test
+    test_prevalence: NotRequired[float]
+    test_calibration: NotRequired[dict[str, float]]
+    test_curves: NotRequired[dict[str, dict[str, list[float]]]]
+    subgroups: NotRequired[list[Subgroup]]
+
+
+class Evaluation(Assessment):
+    smoke_test: bool
+    threshold: float
+    val: Metrics | None  # None for an external validation
+
+
+class Result(Identity, Evaluation):
+    format: int
+    external: NotRequired[bool]
+    model: str
+    data: str
+    task: str
+    synthetic: bool
+    private: bool  # whether its figures describe so few real patients that they must not be shared
+    epochs: int
+    best_epoch: int
+    converged: bool
+    training_seconds: float
+    versions: dict[str, str]
+
+
+class CohortDescription(TypedDict):
+    task: str  # in words
+    synthetic: bool
+    features: list[str]
+    unread_features: list[str]
+    unused_columns: list[str]
+    end: str | None
+    end_basis: str
+    patients: int
+    visits: int
+    fatal_visits: int
+    distinct_tokens: int
+    samples: int
+    positives: int
+    table1: dict[str, float]
+    splits: dict[str, dict[str, int]]
+    excluded: dict[str, int]  # counts by reason
+    noted: dict[str, int]
+    notes: list[str]
+
+
+def experiment_key(run: Identity) -> str:
+    """The same for runs on the same samples that differ only in seed and fold."""
+    # Two split files look alike among the settings, so the patients that they test tell them apart.
+    tested = run["tested_fingerprint"] if "data.splits" in run["settings"] else None
+    return json.dumps([run["settings"], run["inputs_fingerprint"], tested], sort_keys=True)

@@ -1,0 +1,53 @@
+"""Runs of release 0.1.0: one of each model, and some that were interrupted."""
+
+import json
+import tarfile
+
+import pandas as pd
+import pytest
+from helpers import MODELS, ROOT
+
+from mlrl import api
+
+INTERRUPTED = [
+    "mlrl-1", "retain-2", "bilstm_att-1", "mlp-3", "transformer-1", "mlrl_plus-2",
+    "med2vec-1", "med2vec-2", "med2vec-3", "deep_patient-6", "deep_patient-7",
+]  # fmt: skip
+
+
+@pytest.fixture(autouse=True)
+def unpacked(tmp_path, monkeypatch):
+    with tarfile.open(ROOT / "tests/fixtures/format1_runs.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    monkeypatch.chdir(tmp_path)
+
+
+def stored(name):
+    return pd.read_parquet(f"finished/{name}/predictions.parquet")
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_saved_model_gives_its_scores(name):
+    risks = api.load(f"finished/{name}").predict(pd.read_csv("visits.csv", dtype=str), at="every_visit")
+    found = risks.set_index("visit_id")["probability"][stored(name)["visit_id"]]
+    assert found.tolist() == pytest.approx(stored(name)["probability"].tolist(), abs=1e-5)
+
+
+def test_a_model_of_labels_still_reads_no_time_since_the_last_visit():
+    run = api.load("finished/labels").evaluate(pd.read_csv("visits.csv", dtype=str), "labels.csv", end="2100-01-01")
+    expected = stored("labels").query("split == 'test'")["probability"]
+    assert run.predictions["probability"].tolist() == pytest.approx(expected.tolist(), abs=1e-5)
+
+
+def test_the_runs_give_a_report_and_can_be_probed(mlrl, tmp_path):
+    mlrl("probe", "runs=finished", "classifiers=[lr]")
+    summary = pd.read_csv("finished/summary.csv").query("task == 'mortality'").set_index("model")["auroc"]
+    results = {name: json.loads((tmp_path / "finished" / name / "result.json").read_text()) for name in MODELS}
+    assert summary.to_dict() == pytest.approx({name: result["test"]["auroc"] for name, result in results.items()})
+
+
+@pytest.mark.parametrize("folder", INTERRUPTED)
+def test_an_interrupted_run_goes_on_to_where_it_would_have_ended(folder):
+    run, expected = api.train(f"resume=interrupted/{folder}"), stored(folder.partition("-")[0])
+    assert run.predictions["probability"].tolist() == pytest.approx(expected["probability"].tolist(), abs=1e-3)
+    assert api.NeuralModel.load_from_checkpoint(run.folder / "checkpoints/best.ckpt").hparams["model"]["name"] in folder
