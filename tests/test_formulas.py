@@ -12,6 +12,7 @@ from mlrl.cohort.vocabulary import Vocabulary
 from mlrl.data.batch import Batch
 from mlrl.models import build_model, leave_one_out, ops, recurrent
 from mlrl.models.attention import attend_within_sets
+from mlrl.models.attention_kernel import attend_in_chunks
 from mlrl.models.embedding import sample_codes
 
 SIZE = 60
@@ -82,9 +83,10 @@ def test_mlrl_at_the_papers_sizes_equals_its_formulas(count, onednn, recurrence,
     assert_same_gradients(model, model.loss(batch), binary_cross_entropy_with_logits(logit, label) + penalty.mean())
 
 
-def test_attention_within_sets_larger_than_a_heads_depth():
+@pytest.mark.parametrize("attend", [attend_within_sets, attend_in_chunks])
+def test_attention_within_sets_larger_than_a_heads_depth(attend):
     table, members = torch.randn(9, 12, requires_grad=True), torch.tensor([0, 1, 2, 3, 4, 5, 8, 2, 0])
-    fast = attend_within_sets(table, members, [(0, 1), (2, 2), (5, 1)], heads=2)
+    fast = attend(table, members, [(0, 1), (2, 2), (5, 1)], heads=2)
     plain = torch.cat([reference.multi_head(*table[rows].chunk(3, 1), 2) for rows in members.split([2, 2, 5])])
     assert_close(fast, plain)
     assert_close(*(torch.autograd.grad(result.square().sum(), table) for result in (fast, plain)))

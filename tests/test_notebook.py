@@ -19,6 +19,7 @@ from pytorch_lightning import Callback
 
 from mlrl import api, cli
 from mlrl.config import CONF
+from mlrl.isolation import CHATTY_LOGGERS
 
 END = "data.end=2100-01-01"
 
@@ -71,16 +72,14 @@ def test_arguments_that_clash_are_refused(overrides, keywords, message):
 
 
 def process_state():
-    loggers = {name: (found.level, list(found.handlers)) for name, found in logging.root.manager.loggerDict.items()
-               if isinstance(found, logging.Logger) and (found.level or found.handlers) and "wandb" not in name}  # fmt: skip
+    loggers = [
+        logging.getLogger(),
+        *(logging.getLogger(name) for name in (*CHATTY_LOGGERS, "pytorch_lightning", "mlrl")),
+    ]
     return {
         "random": (random.getstate(), np.random.get_state()[1].tolist(), torch.get_rng_state().tolist()),  # noqa: NPY002
         "warnings": list(warnings.filters),
-        "logging": (
-            logging.root.level,
-            list(logging.root.handlers),
-            {n: v for n, v in loggers.items() if "lightning" in n},
-        ),
+        "logging": [(logger.level, list(logger.handlers), logger.disabled) for logger in loggers],
         "torch": (torch.are_deterministic_algorithms_enabled(), torch.get_num_threads(), torch.is_grad_enabled()),
         "process": (os.getcwd(), dict(os.environ), signal.getsignal(signal.SIGINT), signal.getsignal(signal.SIGTERM)),  # noqa: PTH109
     }

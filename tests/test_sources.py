@@ -10,7 +10,7 @@ import zipfile
 
 import pandas as pd
 import pytest
-from helpers import cohort_of, labels_of, quick, samples_of
+from helpers import cohort_of, labels_of, quick, samples_of, write_tables
 
 from mlrl import api
 from mlrl.cohort.describe import describe
@@ -115,6 +115,12 @@ MIMIC = {
     "labevents": "hadm_id,itemid,charttime,flag\n10,1,2100-01-02 10:00:00,abnormal\n10,2,2100-01-02 10:00:00,\n"
     "10,3,2100-01-03 10:00:01,abnormal\n,4,2100-01-02 10:00:00,abnormal\n",
 }
+
+
+def test_a_mimic_stay_that_is_still_going_on_gives_no_sample(tmp_path):
+    tables = MIMIC | {"admissions": MIMIC["admissions"].replace("1,URGENT,DEAD/EXPIRED", "0,URGENT,STILL A PATIENT")}
+    cohort = cohort_of("data=mimic3", write_tables(tmp_path, **tables), "task=readmission")
+    assert cohort.records.open_stays.tolist() == [False, False, True]
 
 
 def test_mimic3_in_the_full_releases_spelling(tmp_path):

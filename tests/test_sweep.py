@@ -5,6 +5,7 @@ import os
 import shutil
 import socket
 import subprocess
+from collections import defaultdict
 from pathlib import Path
 
 import pandas as pd
@@ -19,6 +20,8 @@ from mlrl.commands import common
 from mlrl.commands.dashboard import workspace
 from mlrl.config import CONF
 from mlrl.data.datamodule import CohortDataModule
+from mlrl.report.comparison import compare
+from mlrl.report.runs import find_runs
 from mlrl.report.tables import latex
 from mlrl.scoring.saved import SavedModel
 
@@ -90,6 +93,22 @@ def test_wandb_has_one_offline_run_for_each_job_and_nothing_private(sweep, plant
             ):
                 assert private.encode() not in file.read_bytes(), (file, private)
     assert len(groups) == 1
+
+
+def test_the_dashboard_keeps_apart_what_the_report_keeps_apart(planted_file, tmp_path, mlrl):
+    varied = ["model=lr", "model.last_visit=true,false", "task.min_age=18,50", "data.fold=0,1"]
+    mlrl("train", "-m", *varied, *table_overrides(planted_file), f"hydra.sweep.dir={tmp_path}")
+    keys = [key.name for key in workspace("team", "mlrl", "view").runset_settings.groupby]
+    groups = defaultdict(set)
+    for folder in results(tmp_path):
+        run, _ = read_run(next(folder.glob("wandb/offline-run-*/*.wandb")))
+        config = {item.key: json.loads(item.value_json) for item in run.config.update}
+        assert config["settings"]["task"]["days"] == 90
+        groups[tuple(config[key] for key in keys)].add(folder)
+    comparisons = compare(find_runs(tmp_path))
+    rows = [{run.folder for run in row.runs} for comparison in comparisons for row in comparison.rows]
+    assert sorted(map(sorted, groups.values())) == sorted(map(sorted, rows))
+    assert (len({table for table, _ in groups}), len(rows)) == (len(comparisons), 4) == (2, 4)
 
 
 def test_the_dashboard_shows_only_what_runs_log(sweep):

@@ -107,11 +107,11 @@ def test_gradients_are_clipped(train, precision):
 @pytest.mark.parametrize(
     "argument",
     [
-        "fast_dev_run=true", "overfit_batches=2", "limit_val_batches=0", "limit_train_batches=0", "limit_test_batches=1",
+        "fast_dev_run=true", "overfit_batches=2", "limit_val_batches=0", "limit_train_batches=0",
         "enable_checkpointing=false", "barebones=true", "logger=false", "callbacks=[]", "max_steps=0", "max_steps=1.5",
-        "max_time=60", "max_time=soon", "val_check_interval=00:00:01:00", "val_check_interval=1000", "precision=64-true",
+        "max_time=60", "max_time=soon", "val_check_interval=00:00:01:00", "val_check_interval=1000",
         "limit_val_batches=0.001", "gradient_clip_val=much", "check_val_every_n_epoch=0", "epochs=3",
-        "accumulate_grad_batches=0",
+        "accumulate_grad_batches=0", "limit_test_batches=1", "precision=64-true",
     ],
 )  # fmt: skip
 def test_what_a_run_cannot_do_is_refused_by_name(train, argument):

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from mlrl.data.batch import Batch, Groups
 from mlrl.errors import MlrlError
+from mlrl.models.attention_kernel import attend_in_chunks
 from mlrl.models.layers import pool
 from mlrl.models.leave_one_out import sums_without_each_code
 from mlrl.models.ops import Linear, full_precision, linear, rows_per_product
@@ -63,8 +64,9 @@ class CodeAttention(nn.Module):
 
     def forward(self, embeddings: Tensor, batch: Batch) -> Tensor:
         """[U, width] to each code's joined heads [K, width]."""
+        attend = attend_in_chunks if embeddings.is_cpu else attend_within_sets
         # Q, K and V depend on the code alone, so each distinct code is projected once.
-        return attend_within_sets(self.qkv(embeddings), batch.token_rank, batch.visit_groups, self.heads)
+        return attend(self.qkv(embeddings), batch.token_rank, batch.visit_groups, self.heads)
 
     def sum_codes(self, joined: Tensor, batch: Batch) -> Tensor:
         """The sum of ReLU(W_c W_O joined + b_c) over each visit's codes: [V, width]."""

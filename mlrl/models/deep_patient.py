@@ -42,7 +42,7 @@ class DeepPatient(EncoderModel):
         # A sigmoid's slope is a quarter, so weights start four times as large as for a linear unit.
         std = 4 * width**-0.5
         self.embedding = CodeEmbedding(len(vocabulary), width, std)  # the first layer's weights
-        self.deeper_weights = nn.ParameterList(torch.randn(width, width) * std for _ in inputs[1:])
+        self.deeper_weights = nn.ParameterList(CodeEmbedding(width, width, std).weight for _ in inputs[1:])
         self.encoder_biases = nn.ParameterList(torch.zeros(width) for _ in inputs)
         self.decoder_biases = nn.ParameterList(torch.zeros(size) for size in inputs)
         nn.init.constant_(self.decoder_biases[0], -4.0)  # most codes are absent from a visit

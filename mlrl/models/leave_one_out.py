@@ -5,12 +5,11 @@ applied to mixed_i and v_j once, and each pair only weighs the results. The work
 size, not with its cube. In the shapes, i and j run over the codes of a set.
 """
 
-from collections.abc import Iterator
-
 import torch
 from torch import Tensor
 
 from mlrl.data.batch import Batch
+from mlrl.models.attention_kernel import chunks_of_sets
 
 ROWS_PER_CHUNK, TILE = 256, 48  # so that the pairs' vectors stay in the cache
 
@@ -25,10 +24,11 @@ def sums_without_each_code(table: Tensor, batch: Batch, heads: int, weight: Tens
     def project(values: Tensor) -> Tensor:
         return torch.einsum("shid,hdw->sihw", values, by_head)
 
-    for rows, sets, size in _chunks_of_visits(batch):
-        qkv = table.index_select(0, batch.token_rank[rows]).view(sets, size, 3, heads, -1)
-        queries, keys, values = qkv.permute(2, 0, 3, 1, 4).contiguous()  # each [sets, heads, size, depth]
-        depth = queries.shape[3]
+    for rows, sets, qkv in chunks_of_sets(table, batch.token_rank, batch.visit_groups, heads, ROWS_PER_CHUNK):
+        queries, keys, values = qkv.unflatten(1, (sets, heads))  # each [sets, heads, size, depth]
+        size, depth = qkv.shape[2:]
+        if size == 1:
+            continue
         tiles, places = [slice(start, start + TILE) for start in range(0, size, TILE)], torch.arange(size)
         lost, total = project(values).contiguous(), sums[rows].unflatten(0, (sets, size))
         for i in tiles:
@@ -46,16 +46,3 @@ def sums_without_each_code(table: Tensor, batch: Batch, heads: int, weight: Tens
                 codes = (kept_share[:, :, j] @ kept).sub_((lost_share[:, j] @ lost[:, j]).transpose(1, 2))
                 total[:, j] += codes.relu_().sum(1)
     return sums
-
-
-def _chunks_of_visits(batch: Batch) -> Iterator[tuple[slice, int, int]]:
-    """Visits of one size over one, a few at a time: their rows among the codes, their number and that size."""
-    start = 0
-    for size, count in batch.visit_groups:
-        if size > 1:
-            step = max(ROWS_PER_CHUNK // size, 1)
-            for done in range(0, count, step):
-                sets = min(step, count - done)
-                first = start + done * size
-                yield slice(first, first + sets * size), sets, size
-        start += size * count
