@@ -16,6 +16,7 @@ DIABETES_GROUPS = {"age: under 45": "age: under 40", "age: 45 to 64": "age: 40 t
 
 
 def read_result(folder: Path) -> Result:
+    """The folder's result.json, in the present format."""
     result = read_json(folder / RESULT_FILE)
     _check_format(result, folder)
     _check_keys(result, RESULT_KEYS, folder / RESULT_FILE)

@@ -29,6 +29,7 @@ def single_codes(sizes: Array) -> tuple[Array, Array, Array]:
 
 
 def occlude(model: Model, batch: Batch) -> Occluded:
+    """The batch's logits as it is, with each code left out in turn, and with each visit emptied in turn."""
     variants = model.visit_variants(batch)
     if variants is None:
         output, without = model(batch), partial(_encoded_again, model, batch)

@@ -44,6 +44,7 @@ class Cohort:
         return np.flatnonzero(self.split[self.samples.patient] == split)
 
     def patients_by_outcome(self, split: int) -> tuple[int, int]:
+        """How many of a split's patients have a positive sample, and how many a negative one."""
         rows = self.rows(split)
         patient, label = self.samples.patient[rows], self.samples.label[rows]
         return len(np.unique(patient[label])), len(np.unique(patient[~label]))
@@ -56,6 +57,7 @@ class Cohort:
         return len(np.unique(self.samples.patient[self.rows(split)]))
 
     def check_trainable(self) -> None:
+        """Refuses a cohort in which a split lacks one of the outcomes."""
         if not len(self.samples):
             reasons = "".join(f"\n  {count:,} {reason}" for reason, count in self.metadata.excluded.most_common(4))
             raise MlrlError(f"task={self.task.name} finds no sample in this data. Left out:{reasons}")
@@ -80,6 +82,7 @@ class Cohort:
 
 
 def build_cohort(records: Records, task: Task, source: Source, settings: CohortSettings) -> Cohort:
+    """The task's samples, split by patient, with a tokenizer that has seen only the training visits."""
     if records.metadata.untrainable:
         raise MlrlError(records.metadata.untrainable[0])
     metadata = records.metadata.copy()
@@ -132,4 +135,5 @@ def _features_for_the_model(source: Source, metadata: Metadata) -> list[Feature]
 
 
 def history_lengths(records: Records, last: Array, max_visits: int) -> Array:
+    """How many visits a sample reads that ends at each of the visits `last`."""
     return np.minimum(rank_in_run(records.visits.patient)[last] + 1, max_visits)

@@ -28,6 +28,7 @@ class Anchors(Rows):
 
     @classmethod
     def at_times(cls, records: Records, patient: Array, time: Array) -> Self:
+        """One for each pair of a row of Patients and a time."""
         visits = records.visits
         ended = np.flatnonzero(~np.isnat(visits.discharged))
         visit_keys, keys = _joint_keys((visits.patient[ended], known_at(visits.discharged[ended])), (patient, time))
@@ -51,6 +52,8 @@ class Anchors(Rows):
 
 @dataclass(frozen=True)
 class Samples(Anchors):
+    """Anchors with their targets."""
+
     targets: Array  # [samples, outcomes] float32, NaN where an outcome is unknown; the task's own comes first
     closes: Array  # when the targets became known; NaT where that cannot be said
 

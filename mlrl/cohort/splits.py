@@ -34,6 +34,7 @@ class CohortSettings(Settings):
 def split_patients(
     records: Records, samples: Samples, settings: CohortSettings, encoding: str, tally: Metadata
 ) -> Array:
+    """Each patient's split: TRAIN, VAL, TEST or LEFT_OUT. Folds get equal shares of each outcome."""
     if settings.splits and settings.test_after:
         raise MlrlError("data.splits and data.test_after each decide who is tested. Set only one.")
     group = np.full(len(records.patients), 2)

@@ -22,6 +22,8 @@ MAX_TOKENS_PER_VISIT = 2_000
 
 
 class Tokenizer(Settings):
+    """The first five fields are chosen, and `fit` gives the rest."""
+
     features: list[Feature]
     code_level: CodeLevel
     icd10_mapped: bool

@@ -56,6 +56,8 @@ class VisitTokens:
 
 @dataclass(frozen=True)
 class Vocabulary:
+    """The tokens that a model knows. A code is given to it as its position among them."""
+
     tokens: list[str]  # the unknown entry, then by falling frequency
     bins: Bins
 
@@ -102,6 +104,7 @@ def numeric_fields(events: Events, visits: Array) -> dict[str, Array]:
 
 
 def bin_names(field: str, edges: list[float]) -> list[str]:
+    """The token of each bin, as in age:(45,65]."""
     if not edges:
         return [f"{field}:any"]
     return [

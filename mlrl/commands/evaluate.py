@@ -68,6 +68,7 @@ def check_output_folder(out: Path, inputs: list[Path]) -> None:
 
 
 def seen_patients(run: Path | None) -> pa.StringArray:
+    """The ids that the run in this folder trained or validated on."""
     if run is None or not (run / "splits.parquet").exists():
         raise MlrlError(
             f"{run or 'A model with no run folder'} does not say which patients the model was trained on. Give the "

@@ -21,6 +21,7 @@ def prepare_sweep(folder: Path) -> None:
 
 
 def summarise_sweep(folder: Path, reference: str | None) -> None:
+    """Writes the report on the jobs that finished, and then raises if any failed."""
     failed = find_failures(folder)
     elsewhere = [lock.parent.name for lock in sorted(folder.glob(f"*/{LOCK_FILE}")) if _is_running(lock.parent)]
     if any(folder.rglob(RESULT_FILE)) or not (failed or elsewhere):

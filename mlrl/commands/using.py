@@ -21,6 +21,8 @@ from mlrl.sources.source import Source
 
 
 class Use(Settings):
+    """The keys of predict, embed, explain and evaluate."""
+
     run: UserPath
     out: UserPath
     accept_fields: Names

@@ -16,6 +16,7 @@ Curve = dict[str, list[float]]
 
 
 def curves(label: Array, probability: Array, net_benefit: bool, patient: Array | None = None) -> dict[str, Curve]:
+    """The binned points of each curve, by its name and then by axis."""
     order = np.argsort(-probability, kind="stable")
     ends = np.flatnonzero(np.diff(probability[order], append=-1))
     hits = np.cumsum(label[order])[ends]

@@ -23,6 +23,8 @@ Rate = Annotated[float, Field(ge=0, lt=1)]
 
 @dataclass(frozen=True)
 class Output:
+    """What a model makes of a batch. All but the logits are optional."""
+
     logits: Tensor  # [B, T]
     patient: Tensor | None = None  # [B, width]
     visits: Tensor | None = None  # [S, width]
@@ -44,6 +46,8 @@ class VisitVariants(NamedTuple):
 
 
 class OptimizerSettings(errors.Settings):
+    """The `optimizer` keys."""
+
     learning_rate: PositiveFloat = 1e-3
     weight_decay: NonNegativeFloat = 0.0
     batch_size: PositiveInt = 500

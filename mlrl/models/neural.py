@@ -25,6 +25,8 @@ for stage in model.pretraining_stages():
 
 @dataclass(frozen=True)
 class TrainingStage:
+    """One run of a Trainer: a loss, the weights that it changes, and what it reads."""
+
     name: str
     loss: Callable[[Batch], Tensor]
     parameters: Sequence[nn.Parameter]  # all others are frozen

@@ -109,6 +109,7 @@ def _own_interval(result: Result) -> list[float]:
 
 
 def cautions(results: Sequence[Result]) -> list[str]:
+    """The sentences that must stand beside the figures of these runs."""
     unconverged = sorted({result["model"] for result in results if not result["converged"]})
     notes = {
         "Synthetic data: these figures say nothing about real patients.": any(
@@ -133,6 +134,7 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list
 
 
 def compare(runs: list[Run], reference: str | None = None) -> list[Comparison]:
+    """A Comparison for each set of samples. Each row is paired with the model `reference`, else lr, else the first."""
     models = sorted({run.result["model"] for run in runs})
     if reference and reference not in models:
         raise MlrlError(f"reference={reference} is not among the finished runs' models: {', '.join(models)}.")

@@ -84,6 +84,7 @@ def comparison_text(comparison: Comparison) -> str:
         comparison.cohort["task"],
         table_text(performance_table(comparison, ("auroc", "auprc", "f1", "brier"))),
     ]
-    if len(differences := differences_table(comparison)):
+    differences = differences_table(comparison)
+    if len(differences):
         parts += ["", table_text(differences)]
     return "\n".join([*parts, *comparison.cautions])

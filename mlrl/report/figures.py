@@ -63,7 +63,8 @@ def training_figure(rows: Sequence[Row], measure: str, label: str) -> Figure | N
     """A line for each run, as runs stop at different epochs."""
     figure, axes = _plot("Epoch", label)
     for row, colour in zip(rows, COLOURS, strict=False):
-        for number, curves in enumerate(curves for run in row.runs if (curves := run.curves()) is not None):
+        with_curves = [run.curves() for run in row.runs]
+        for number, curves in enumerate(table for table in with_curves if table is not None):
             style = (
                 {"alpha": 0.3, "linewidth": 0.7}
                 if number

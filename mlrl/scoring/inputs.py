@@ -26,6 +26,8 @@ MOST_UNKNOWN, MOST_FOREIGN = 0.5, 0.2
 
 @dataclass(frozen=True)
 class Inputs:
+    """New records, tokenized for a saved model."""
+
     model: SavedModel
     records: Records
     tokens: VisitTokens

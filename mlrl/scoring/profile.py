@@ -28,6 +28,7 @@ ACCEPT = "If the data is right as it is, add accept_fields=[{}]."
 
 
 def fit_profile(cohort: Cohort) -> Profile:
+    """Of the cohort's training visits."""
     records, tokens, training = cohort.records, cohort.tokens, cohort.training_visits
     by_field, counts = visits_by_field(tokens), tokens.counts(training)
     coded = by_field.get("diagnoses", np.zeros_like(training))[cohort.samples.last[cohort.rows(TRAIN)]]
@@ -108,6 +109,7 @@ def check_fields(profile: Profile, records: Records, tokens: VisitTokens, accept
 
 
 def check_scales(profile: Profile, records: Records, tokens: VisitTokens, accepted: Collection[str]) -> None:
+    """Refuses a numeric field that, as a whole, seems to be in another unit than in training."""
     for field, (scale, rows) in _measured_fields(profile, tokens, accepted).items():
         events = tokens.events.take(rows[tokens.events.value[rows] != 0])
         if patient_count(records, events.visit) >= FEWEST_PATIENTS and is_rescaled(field, events.value, scale):

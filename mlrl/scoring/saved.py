@@ -31,6 +31,8 @@ CARD, WEIGHTS = "model.json", "weights.safetensors"
 
 @dataclass(frozen=True)
 class SavedModel:
+    """A frozen module, and the card that says how to feed it and how to read its scores."""
+
     card: ModelCard
     module: Model
 

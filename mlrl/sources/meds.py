@@ -98,7 +98,12 @@ class _Meds:
 
     def _value(self, kind: str, group: int = -1) -> Column:
         pattern = re.compile(KINDS[kind], re.IGNORECASE)
-        return self.code.map(lambda code: (match.groups()[group] or None) if (match := pattern.match(code)) else None)
+
+        def value_of(code: str) -> str | None:
+            match = pattern.match(code)
+            return (match.groups()[group] or None) if match else None
+
+        return self.code.map(value_of)
 
     def _patients(self) -> Patients:
         subject, count = self.events.subject.rows, len(self.events.subject.values)

@@ -108,7 +108,8 @@ class _Groups:
         given = np.flatnonzero(~np.isnat(values) if values.dtype.kind == "M" else values != blank)
         agreed = np.full(len(self), blank, values.dtype)
         agreed[self.row[given]] = values[given]
-        if len(clashes := given[agreed[self.row[given]] != values[given]]):
+        clashes = given[agreed[self.row[given]] != values[given]]
+        if len(clashes):
             owner = self._ids[clashes[:1]].text()[0].as_py()
             problem = f"contradicts another row of {self._kind} {owner!r}. Give each {self._kind} one value."
             column.refuse(np.isin(np.arange(len(column)), clashes), problem)
@@ -163,6 +164,7 @@ def _check_lab_names(table: Table, headings: list[str], metadata: Metadata) -> N
 
 
 def read_diagnoses(table: Table, headings: list[str], visit: Array, settings: TableLayout, metadata: Metadata) -> Codes:
+    """The codes under these headings. `visit` gives each row's visit."""
     code = Column.concatenate([table[heading] for heading in headings])
     rows = np.tile(np.arange(len(table), dtype=np.int32), len(headings))
     if len(headings) > 1:  # the unused cells of a wide table are not missing codes

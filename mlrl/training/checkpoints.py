@@ -21,6 +21,7 @@ def last_checkpoint(folder: Path) -> Path:
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
+    """Its tensors and plain values, on the CPU. Nothing else is unpickled."""
     try:
         with zipfile.ZipFile(path) as archive:  # torch.load ignores the checksums
             if archive.testzip():
@@ -31,6 +32,8 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
 
 
 class SafeCheckpoints(CheckpointIO):
+    """How a run's Trainer writes and reads them. They are private, as they hold the vocabulary and local paths."""
+
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
         with replacing(Path(path), private=True) as draft, draft.open("wb") as file:
             try:

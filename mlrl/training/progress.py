@@ -29,6 +29,8 @@ class Row(TypedDict):
 
 @dataclass
 class Progress:
+    """The rows of all stages so far."""
+
     rows: list[Row] = field(default_factory=list)
     stopping: bool = False  # whether a callback had asked the latest stage to stop
 

@@ -76,8 +76,9 @@ def wandb_config(identity: Identity, synthetic: bool) -> WandbConfig:
 
 def csv_logger(folder: Path, private: bool) -> CSVLogger:
     """Writes logs/version_N/metrics.csv, with a new N on resuming."""
-    with writing(folder / "logs"):
-        (folder / "logs").mkdir(0o700 if private else 0o777, exist_ok=True)
+    if private:
+        with writing(folder / "logs"):
+            (folder / "logs").mkdir(0o700, exist_ok=True)
     return CSVLogger(folder, name="logs")
 
 
