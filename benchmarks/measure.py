@@ -17,14 +17,15 @@ import mlrl.sources.mimic  # noqa: F401 (it sets PyTorch's environment, and the 
 from pytorch_lightning.callbacks import LambdaCallback
 
 from mlrl.commands.common import load_cohort, plain
-from mlrl.compose import compose
+from mlrl.compose import composed
 from mlrl.data.datamodule import CohortDataModule
 from mlrl.data.histories import Histories
 from mlrl.scoring.saved import logits_of
 from mlrl.training.fit import Fitting, fit
 from mlrl.training.job import Job
 
-config = plain(compose("train", ["trainer.max_epochs=3", "optimizer.patience=50", *sys.argv[1:]]))
+with composed("train", ["trainer.max_epochs=3", "optimizer.patience=50", *sys.argv[1:]]) as (hydra_config, _):
+    config = plain(hydra_config)
 start = time.perf_counter()
 cohort = load_cohort(config)
 prepared = time.perf_counter()
@@ -40,7 +41,7 @@ def note_time(*_: object) -> None:
 
 with tempfile.TemporaryDirectory() as folder:
     clock = LambdaCallback(on_train_epoch_start=note_time, on_train_end=note_time)
-    fit(model, data, Fitting(job.trainer, Path(folder), [clock]))
+    fit(model, data, Fitting(job.trainer, Path(folder), job.optimizer.patience, [clock]))
 epochs = [later - earlier for earlier, later in pairwise(ends)]
 epoch = statistics.mean(epochs[1:] or epochs)  # the first also warms up
 

@@ -3,11 +3,12 @@
 import hashlib
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
+from pydantic_core import to_jsonable_python
 
 _PACKAGE = Path(__file__).resolve().parent
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
@@ -49,9 +50,28 @@ def shareable_settings(config: Mapping[str, Any], prefix: str = "") -> dict[str,
         if isinstance(value, Mapping):
             settings |= shareable_settings(value, f"{key}.")
         elif value is not None:
-            is_file = is_path_key(key) or (isinstance(value, str) and value.startswith(("/", "~/")))
-            settings[key] = A_FILE if is_file and not isinstance(value, bool) else value
+            settings[key] = _stand_in(key, value) if _is_file(key, value) else value
     return settings
+
+
+def without_files(settings: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    """A Settings object as JSON values. Of a file, or a frame in its place, they say only that there was one."""
+    return {key: A_FILE if _is_file(key, value) else to_jsonable_python(value) for key, value in settings}
+
+
+def _is_file(key: str, value: Any) -> bool:
+    if value is None or isinstance(value, bool):
+        return False
+    return is_path_key(key) or isinstance(value, Path) or (isinstance(value, str) and value.startswith(("/", "~/")))
+
+
+def _stand_in(key: str, path: Any) -> str:
+    """What is said of a file. The fingerprints tell two inputs apart, and a digest of its name any other two files."""
+    group = key.partition(".")[0]
+    is_input = group in ("data", "task") and is_path_key(key)
+    if is_input or group == "callbacks":  # whose files are outputs, which move with the run
+        return A_FILE
+    return f"{A_FILE} {hashlib.sha256(str(path).encode()).hexdigest()[:6]}"
 
 
 def nested(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from hydra.core.global_hydra import GlobalHydra
 from hydra.types import RunMode
 from omegaconf import OmegaConf
 
-from mlrl.compose import compose, own_hydra
+from mlrl.compose import composed, own_hydra
 from mlrl.config import CONF, FIXED_BY_TRAINING, SPLIT_KEYS, TRAINING_KEYS
 from mlrl.overrides import with_quotes
 
@@ -30,7 +30,8 @@ WIDEST_COLUMN = 44
 
 def help_text(command: str, summary: str, overrides: Sequence[str], config_dirs: Sequence[Path]) -> str:
     """The keys follow the overrides, so that `data=table --help` lists a table's."""
-    config = compose(command, overrides, config_dirs)
+    with composed(command, overrides, config_dirs) as (config, _):
+        values = OmegaConf.to_container(config, resolve=True)
     groups, comments = _groups_and_comments(command, overrides, config_dirs)
 
     def is_own(key: str) -> bool:
@@ -40,7 +41,6 @@ def help_text(command: str, summary: str, overrides: Sequence[str], config_dirs:
     if groups:
         lines += ["", "Choose with group=option. Add --help after it to see that option's keys."]
         lines += [f"  {group}: {', '.join(options)}" for group, options in groups.items() if is_own(group)]
-    values = OmegaConf.to_container(config, resolve=True)
     assert isinstance(values, dict)
     settings = {key: f"{key}={_typed(value)}" for key, value in _leaves(values) if is_own(key)}
     width = min(max(map(len, settings.values())), WIDEST_COLUMN)
@@ -56,11 +56,11 @@ def _groups_and_comments(
     """The options of each group that the command has, and the comment on each key of the files that it composes."""
     with own_hydra(command, config_dirs):
         loader = GlobalHydra.instance().config_loader()
-        composed = loader.compute_defaults_list(command, with_quotes(overrides), RunMode.RUN)
-        chosen = composed.overrides.known_choices
+        defaults_list = loader.compute_defaults_list(command, with_quotes(overrides), RunMode.RUN)
+        chosen = defaults_list.overrides.known_choices
         groups = {group: loader.get_group_options(group) for group in GROUPS if group in chosen}
     comments: dict[str, str] = {}
-    for default in composed.defaults:
+    for default in defaults_list.defaults:
         for folder in (CONF, *config_dirs):
             path = folder / f"{default.config_path}.yaml"
             if path.exists():

@@ -56,6 +56,8 @@ def _quoted(text: str) -> str:
 def explained(error: Exception, command: str) -> str:
     """Hydra's error in plainer words."""
     if unknown := re.match(r"Could not override '([^']+)'", str(error)):
+        if unknown[1].startswith("trainer."):
+            return f"To add an argument of the Trainer, put a plus before it: +{unknown[1]}=..."
         return f"{unknown[1]} is no key of this command, data, task or model. `mlrl {command} --help` lists the keys."
     if isinstance(error, OverrideParseException):
         return f"Cannot read {error.override}. Quote a value that has special characters: \"key='a (b)'\"."

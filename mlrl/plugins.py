@@ -11,14 +11,14 @@ from hydra.core.config_store import ConfigStore
 from pydantic_core import to_jsonable_python
 
 from mlrl.errors import MlrlError
-from mlrl.registry import MODELS, SOURCES, TASKS
+from mlrl.registry import MODELS, SOURCES, TASKS, Registry
 
 _loaded: dict[str, tuple[Path, bytes]] = {}  # by module name: each plug-in file, and what it held then
 
 
-def load_plugins(plugins: str | Iterable[str] | None) -> None:
+def load_plugins(plugins: str | Path | Iterable[str | Path] | None) -> None:
     """Imports each Python file or module. A file that has changed since it was last imported runs again."""
-    for plugin in map(str, [plugins] if isinstance(plugins, str) else plugins or []):
+    for plugin in map(str, [plugins] if isinstance(plugins, str | Path) else plugins or []):
         if plugin.endswith(".py"):
             _import_file(Path(plugin).expanduser().resolve())
         else:
@@ -67,10 +67,31 @@ def offer_default_configs(config_dirs: Sequence[Path]) -> None:
             store.repo.get(registry.group, {}).pop(f"{name}.yaml", None)
             if any((folder / registry.group / f"{name}.yaml").exists() for folder in config_dirs):
                 continue
-            config = _defaults(getattr(kind, "Settings", kind)) | {"name": name}
+            config, parent = _defaults(_settings_of(kind)) | {"name": name}, _built_in_parent(registry, kind)
+            package = None
             if registry is SOURCES:
                 config = _as_source(config, kind)
-            store.store(name, config, group=registry.group)
+            elif parent:  # a variant starts from its parent's file, learning rate and all
+                own = {key: value for key, value in config.items() if value != "???"}
+                config, package = (
+                    {"defaults": [f"/{registry.group}/{parent}", "_self_"], registry.group: own},
+                    "_global_",
+                )
+            store.store(name, config, group=registry.group, package=package)
+
+
+def _settings_of(kind: Any) -> Any:
+    """A task or a source is its own Settings."""
+    return getattr(kind, "Settings", kind)
+
+
+def _built_in_parent(registry: Registry, kind: Any) -> str | None:
+    """The name of the choice of mlrl's whose class and keys `kind` inherits."""
+    for ancestor in getattr(kind, "__mro__", ()):
+        name = registry.name_of(ancestor)
+        if name in registry.built_in and issubclass(_settings_of(kind), _settings_of(ancestor)):
+            return name
+    return None
 
 
 def _defaults(settings: Any) -> dict[str, Any]:

@@ -59,5 +59,5 @@ def _options(group: str) -> list[str]:
 
 MODELS = Registry("model", {name: f"mlrl.models.{name}" for name in _options("model")})
 TASKS = Registry("task", dict.fromkeys(_options("task"), "mlrl.cohort.tasks"))
-# mimic3 and mimic4 share a module.
-SOURCES = Registry("data", {name: f"mlrl.sources.{re.sub('mimic.', 'mimic', name)}" for name in _options("data")})
+_MIMIC = dict.fromkeys(["mimic3", "mimic4"], "mlrl.sources.mimic")
+SOURCES = Registry("data", {name: f"mlrl.sources.{name}" for name in _options("data")} | _MIMIC)

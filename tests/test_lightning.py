@@ -11,6 +11,7 @@ import torch
 from helpers import MODELS, NEURAL_MODELS, quick, table_overrides
 from pytorch_lightning import LightningModule, Trainer
 from pytorch_lightning.callbacks import ModelCheckpoint
+from pytorch_lightning.tuner import Tuner
 from sklearn.metrics import average_precision_score, f1_score, log_loss, roc_auc_score
 
 from mlrl import api
@@ -188,3 +189,46 @@ def test_two_processes_see_each_sample_once(planted_file, tmp_path):
     shared, alone, samples = json.loads(printed.splitlines()[-1])
     assert shared["seen"] == samples
     assert {key: shared[key] for key in alone} == pytest.approx(alone, abs=1e-6)
+
+
+@pytest.mark.parametrize("name", ["lr", "retain"])
+def test_another_folds_vocabulary_is_refused(name, data, planted_file):
+    model, trainer = small(name, data), Trainer(max_epochs=1, **QUIET)
+    trainer.fit(model, data)
+    assert type(model).load_from_checkpoint(trainer.checkpoint_callback.best_model_path).vocabulary == data.vocabulary
+    other = api.datamodule(*table_overrides(planted_file), "data.fold=1")
+    for use, given in ((trainer.test, other), (trainer.predict, other.val_dataloader()), (Trainer(**QUIET).fit, other)):
+        with pytest.raises(api.MlrlError, match="another vocabulary"):
+            use(model, given)
+
+
+def test_the_tuner_overfitting_and_several_loaders(data):
+    model, trainer = small("mlp", data), Trainer(max_epochs=2, overfit_batches=2, **QUIET)
+    found = Tuner(Trainer(**QUIET)).lr_find(model, datamodule=data, num_training=20).suggestion()
+    trainer.fit(model, data)
+    assert (trainer.global_step, trainer.optimizers[0].param_groups[0]["lr"]) == (4, found)
+    logged = Trainer(**QUIET).validate(model, [data.val_dataloader(), data.test_dataloader()], verbose=False)[0]
+    assert logged["val_auroc/dataloader_idx_1"] == pytest.approx(
+        roc_auc_score(data.test.label, scores(model, data.test))
+    )
+
+
+def test_a_batch_knows_its_rows(data):
+    label = data.table("train")["label"].to_numpy()
+    assert all(np.array_equal(label[batch.rows], batch.label) for batch in data.train_dataloader())
+
+
+def test_a_loaded_model_can_be_trained_further(trained, data):
+    loaded = api.load(trained("mlp"))
+    before = scores(loaded.module, data.test)
+    Trainer(max_epochs=1, **QUIET).fit(loaded.module, data)
+    assert not np.array_equal(scores(loaded.module, data.test), before)
+
+
+def test_an_exact_fit_follows_its_own_seed(data):
+    models = [small("lightgbm", data, f"seed={seed}") for seed in (1, 2)]
+    with pytest.raises(api.MlrlError, match="has not been fitted"):
+        api.calibrate(small("lr", data), data)
+    for model in models:
+        model.fit(data)
+    assert not np.array_equal(*(scores(model, data.test) for model in models))

@@ -176,3 +176,89 @@ def test_a_plugin_that_cannot_work_gets_a_clear_message(mlrl, plugin, content, m
     if content is not None:
         Path(plugin).write_text(content)
     assert message in mlrl("train", f"plugins=[{plugin}]", "model=mine", "data.patients=300", fails=True)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("(states * batch.visit_mask[..., None]).sum(1)", "states[:, -1]", "differently alone and in a batch"),
+        (".sum(2)", ".sum(2) / batch.code_mask.sum(2, keepdim=True)", "divides by a count that is zero"),
+        ("(states * batch.visit_mask[..., None]).sum(1)", "states", "patient vector of shape"),
+        ("Settings(api.Settings)", "Settings", "subclass of api.Settings"),
+    ],
+)
+def test_the_usual_slips_are_caught_before_training(old, new, message, mlrl):
+    Path("slip.py").write_text(Path("my_model.py").read_text().replace(old, new))
+    assert message in mlrl("train", "plugins=slip.py", "model=visit_gru", "data.patients=300", fails=True)
+    assert not list(Path().rglob("run.json"))
+
+
+VARIANT = """
+import torch
+from mlrl import api
+from mlrl.cohort.tasks import Mortality
+from mlrl.models.mlp import MLP
+
+@api.register_task("late_death")
+class LateDeath(Mortality):
+    min_age: int = 40
+
+@api.register_model("variant")
+class Variant(MLP):
+    class Settings(MLP.Settings):
+        scale_file: str | None = None
+
+    def __init__(self, settings, vocabulary):
+        super().__init__(settings, vocabulary)
+        self.save_hyperparameters()
+        # in the constructor
+
+    def initialise(self, data):
+        if self.settings.scale_file:
+            self.embedding.weight.data *= float(open(self.settings.scale_file).read())
+
+    def training_step(self, batch, batch_idx):
+        return self.loss(batch)
+
+    def configure_optimizers(self):
+        optimizer = super().configure_optimizers()
+        plateau = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, "max", patience=0)
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": plateau, "monitor": "val_loss"}}
+"""
+
+
+def test_a_subclass_starts_from_its_parents_settings_and_resumes_with_its_scheduler(planted_file, monkeypatch):
+    Path("variant.py").write_text(VARIANT)
+    overrides = ["plugins=variant.py", "model=variant", "task=late_death", *table_overrides(planted_file), "logger=csv"]
+    whole = api.train(*overrides, "trainer.max_epochs=4", out="whole")
+    expected = {"model.width": 400, "optimizer.weight_decay": 30.0, "task.days": 90, "task.min_age": 40}
+    assert whole.result["settings"].items() >= expected.items()
+    interrupt(monkeypatch, [*overrides, "trainer.max_epochs=4"], Path("stopped"), 2)
+    assert api.train("resume=stopped", "plugins=variant.py").curves.equals(whole.curves)
+
+
+def test_a_models_files_tell_jobs_apart_and_stay_private(planted_file, tmp_path, mlrl):
+    Path("variant.py").write_text(VARIANT)
+    for scale in "15":
+        Path(f"secret{scale}.txt").write_text(scale)
+    overrides = ["plugins=variant.py", "model=variant", *table_overrides(planted_file), *FAST, "logger=csv"]
+    mlrl("train", "-m", *overrides, "model.scale_file=secret1.txt,secret5.txt", "hydra.sweep.dir=sweep")
+    assert len({result["val"]["brier"] for result in results("sweep")}) == len(pd.read_csv("sweep/summary.csv")) == 2
+    for folder in tmp_path.glob("sweep/*/model"):
+        assert "secret" not in (folder / "model.json").read_text() + (folder.parent / "result.json").read_text()
+        assert api.load(folder).predict(planted_table(20, seed=1))["probability"].notna().any()
+    Path("variant.py").write_text(VARIANT.replace("# in the constructor", "self.initialise(None)"))
+    assert "Read its files in initialise" in mlrl("train", *overrides, "model.scale_file=secret1.txt", fails=True)
+
+
+def test_the_documented_callback_and_hydras_folder_work_in_the_api():
+    overrides = ["model=mlp", "callbacks=every_epoch", *FAST, "logger=csv", "hydra.run.dir=chosen"]
+    run = api.train(*overrides, data=planted_table(300), config_dir="my_conf")
+    assert run.folder == Path("chosen")
+    assert len(list(run.folder.glob("epochs/*.ckpt"))) == 2
+
+
+def test_yaml_without_a_name_says_so(mlrl):
+    Path("my_conf/model").mkdir()
+    Path("my_conf/model/visit_gru.yaml").write_text("width: 6")
+    assert "`name: NAME`" in mlrl("train", ALL, "model=visit_gru", "--config-dir=my_conf", fails=True)

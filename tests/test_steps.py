@@ -32,7 +32,7 @@ def stages(name, cohort, *overrides, device="cpu"):
     data = CohortDataModule(cohort, 100, 0)
     for stage in [*model.pretraining_stages(), model.outcome_stage()]:
         with model.in_stage(stage):
-            yield model, data.training_loader(stage.reads, stage.in_parts)
+            yield model, data.training_loader(*model.training_data())
 
 
 def first_batch(loader):

@@ -66,8 +66,8 @@ def test_records_train_and_predict_and_units_stay_apart(tmp_path):
     risks = api.load(run).predict(records, at="every_visit").set_index("visit_id")["probability"]
     assert risks[run.predictions["visit_id"]].tolist() == pytest.approx(run.predictions["probability"].tolist())
     assert records.metadata.end is None and not records.metadata.excluded
-    with pytest.raises(api.MlrlError, match=r"data\.day_first has no use"):
-        api.cohort("data.day_first=true", data=records)
+    with pytest.raises(api.MlrlError, match=r"data\.icd_version has no use"):
+        api.cohort("data.icd_version=10", data=records)
 
 
 @pytest.mark.parametrize(
@@ -76,6 +76,7 @@ def test_records_train_and_predict_and_units_stay_apart(tmp_path):
         (events_frame(("1", "notes", "x")), "is no feature"),
         (events_frame(("1", "labs", "creatinine", None, 1.2)), "is a value, and labs have none"),
         (pd.DataFrame({"visit_id": ["1"]}), "code"),
+        (events_frame(("V1", "diagnoses", "4280")), "is no visit_id of visits"),
         (pd.DataFrame(), "at least one row"),
     ],
 )
@@ -150,6 +151,8 @@ def test_a_date_reads_only_what_had_ended_and_is_for_label_models_alone(trained,
     known = model.predict(table[table["discharged"] <= "2021-06-30"], at="2021-06-30").set_index("patient_id")
     pd.testing.assert_frame_equal(risks.loc[known.index], known)
     assert set(risks.drop(known.index)["reason"]) == {"no visit"}
+    explained = model.explain(table, at="2021-06-30").groupby("patient_id")["probability"].first()
+    assert explained.to_dict() == pytest.approx(risks["probability"].dropna().to_dict(), abs=1e-6)
     dead = table.groupby("patient_id")["death_date"].first() <= "2021-06-30"
     assert set(risks.index[risks["reason"] == "a death is recorded"]) == set(dead.index[dead])
     with pytest.raises(api.MlrlError, match="at=2021-06-30 has no use"):
@@ -162,3 +165,26 @@ def test_a_forecasts_time_is_when_its_discharge_was_known(tmp_path):
     assert list(samples_of(cohort)) == [("a", "1"), ("a", "2")]
     assert list(map(str, cohort.samples.time)) == ["2020-01-03T12:00:00", "2020-03-05T23:59:59"]
     assert not cohort.samples.days_since_visit(cohort.records).any()
+
+
+def test_time_zones_that_differ_between_frames_are_brought_to_one():
+    times = pd.to_datetime(["2020-01-01 08:00", "2020-01-03 12:00", "2020-01-03 17:00"]).tz_localize("Asia/Tokyo")
+    visits = pd.DataFrame({"patient_id": "a", "visit_id": "1", "admitted": times[:1], "discharged": times[1:2]})
+    events = pd.DataFrame(
+        {"visit_id": "1", "feature": "drugs", "code": "morphine", "time": times[2:].tz_convert("UTC")}
+    )
+    assert str(api.Records.from_frames(visits, events, features="drugs").events.time[0]) == "2020-01-03T17:00:00"
+    assert str(events["time"].dt.tz) == "UTC"
+
+
+def test_moved_label_times_are_other_samples_and_midnight_in_a_frame_must_be_clear(tmp_path):
+    table = planted_table(200)
+    sick = table.groupby("patient_id")["code"].agg(lambda codes: "4280" in set(codes))
+    at_discharge, later = (labels_after_last_stay(table, days, sick) for days in (0, 9))
+    first = api.train(*quick("lr"), data=table, labels=at_discharge, out=tmp_path / "first")
+    with pytest.raises(api.MlrlError, match="data has changed"):
+        api.train(*quick("lr"), data=table, labels=later, out=first.folder)
+    second = api.train(*quick("lr"), data=table, labels=later.astype({"time": "M8[s]"}), out=tmp_path / "second")
+    assert first.result["fingerprint"] != second.result["fingerprint"]
+    with pytest.raises(api.MlrlError, match=r"200 lie on the day of a discharge"):
+        api.cohort(data=table, labels=at_discharge.astype({"time": "M8[s]"}))

@@ -11,6 +11,7 @@ from pytorch_lightning import Callback
 from wandb_files import read_run
 
 from mlrl import api
+from mlrl.training.trainer import make_trainer
 
 STEPS_PER_EPOCH = 14
 
@@ -174,3 +175,34 @@ def test_wandb_has_one_run_across_a_resume(planted_file, tmp_path, monkeypatch):
     assert [row["epoch"] for row in before + after if "val/f1" in row] == [1, 2, 3]
     assert sum("pretraining/codes and neighbours" in row for row in before) == 2
     assert any(key.startswith("lr-AdamW") for row in after for key in row)
+
+
+def test_averaged_weights_are_the_ones_that_are_tested(train):
+    averaging = "+callbacks.mean._target_=pytorch_lightning.callbacks.WeightAveraging"
+    run = train(averaging, "optimizer.learning_rate=0.002", "calibrate=false", epochs=2)
+    assert_best_weights_were_tested(run)
+    assert (
+        run.result["val"]
+        != train("optimizer.learning_rate=0.002", "calibrate=false", epochs=2, out="raw").result["val"]
+    )
+    with pytest.raises(api.MlrlError, match="StochasticWeightAveraging's weights"):
+        train(averaging.replace("Weight", "StochasticWeight"), "+callbacks.mean.swa_lrs=0.01", out="swa")
+
+
+def test_a_stop_that_must_wait_for_min_epochs_keeps_the_interval(train):
+    run = train("optimizer.patience=1", "+trainer.min_epochs=13", "+trainer.check_val_every_n_epoch=2", epochs=50)
+    assert assert_best_weights_were_tested(run)["epoch"].tolist() == [2, 4, 6, 8, 10, 12, 13]
+
+
+@pytest.mark.parametrize("devices", [2, "2"])
+def test_several_devices_never_start_the_command_again(devices, tmp_path):
+    stage = api.TrainingStage("outcome", None, [])
+    trainer = make_trainer({"accelerator": "cpu", "devices": devices}, stage, [], None, tmp_path)
+    assert "MultiProcessing" in type(trainer.strategy.launcher).__name__
+
+
+def test_the_progress_bar_names_the_stage(train, capsys):
+    train("+trainer.enable_progress_bar=true", model="med2vec", epochs=2)
+    printed = capsys.readouterr()
+    assert "codes and neighbours, epoch 2" in printed.err and "outcome, epoch 2" in printed.err
+    assert "val_auroc" in printed.err and "Epoch 0" not in printed.err and not printed.out

@@ -13,30 +13,36 @@ from mlrl.cohort.samples import Anchors, identify
 from mlrl.data.histories import Histories
 from mlrl.errors import MlrlError
 from mlrl.scoring.inputs import Inputs
-from mlrl.scoring.risks import Moments, last_of_each_patient
+from mlrl.scoring.risks import At, Moments, last_of_each_patient
 from mlrl.sources.column import BLANK, Column
 
 
-def chosen_histories(inputs: Inputs, patients: Sequence[str] | None = None, sample: int | None = None) -> Histories:
+def chosen_histories(
+    inputs: Inputs, patients: Sequence[str] | None = None, sample: int | None = None, at: At = "latest_visit"
+) -> Histories:
     """The history behind the risk of the named patients, or else of a fixed random sample, or else of everyone.
 
-    That is the risk that `predict` gives or, for a patient who has died, the last one before the death.
+    That is the risk that `predict` gives. For a patient who has died, the latest is the last before the death.
     """
-    latest, every = Moments.of(inputs, "latest_visit"), Moments.of(inputs, "every_visit")
-    last_scored = last_of_each_patient(inputs.records, every.last[every.scored])
-    visit = np.where(latest.scored | inputs.records.patients.dead, last_scored, BLANK)
+    if at == "every_visit":
+        raise MlrlError("One risk is explained for each patient, so at must be latest_visit or a date.")
+    records, moments = inputs.records, Moments.of(inputs, at)
+    anchors = Anchors(moments.patient, moments.time, np.where(moments.scored, moments.last, BLANK))
+    if at == "latest_visit":
+        every = Moments.of(inputs, "every_visit")
+        last_scored = last_of_each_patient(records, every.last[every.scored])
+        anchors = Anchors.at_end_of(records, np.where(moments.scored | records.patients.dead, last_scored, BLANK))
     if not patients:
-        visit = visit[visit != BLANK]
-        if not len(visit):
-            raise MlrlError(f"Nobody in this data has a risk to explain: {latest.reason.text()[0].as_py()}.")
-        drawn = np.random.default_rng(0).permutation(visit)[:sample]
-        return inputs.histories(Anchors.at_end_of(inputs.records, np.sort(drawn)))
-    rows = Column.of(list(patients)).ids_in(inputs.records.patients.id)
+        rows = np.flatnonzero(anchors.last != BLANK)
+        if not len(rows):
+            raise MlrlError(f"Nobody in this data has a risk to explain: {moments.reason.text()[0].as_py()}.")
+        return inputs.histories(anchors.take(np.sort(np.random.default_rng(0).permutation(rows)[:sample])))
+    rows = Column.of(list(patients)).ids_in(records.patients.id)
     for name, row in zip(patients, rows, strict=True):
-        if row == BLANK or visit[row] == BLANK:
-            reason = "not in this data" if row == BLANK else latest.reason.text()[row].as_py()
+        if row == BLANK or anchors.last[row] == BLANK:
+            reason = "not in this data" if row == BLANK else moments.reason.text()[row].as_py()
             raise MlrlError(f"patients names {name!r}, who has no risk to explain: {reason}.")
-    return inputs.histories(Anchors.at_end_of(inputs.records, np.unique(visit[rows])))
+    return inputs.histories(anchors.take(np.unique(rows)))
 
 
 @torch.inference_mode()

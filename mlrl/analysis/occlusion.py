@@ -44,20 +44,31 @@ def occlude(model: Model, batch: Batch) -> Occluded:
     )
 
 
-def _variants(batch: Batch, step: Array, new_codes: Array) -> Iterator[tuple[Array, Array, tuple[Array, Array, Array]]]:
-    """Bounded batches of the samples of `step`, in each of which that step is a changed visit.
+class _Variants(NamedTuple):
+    """Some variants, for a store that holds the `intact` visits and then one changed visit for each of them."""
 
-    Yields which variants, the intact visits that they read, and Batch.gather's visits, lengths and days_back for a
-    store that holds the intact visits and then one changed visit for each variant.
-    """
+    rows: Array  # which variants
+    intact: Array  # the batch's visits that they read unchanged
+    visits: Array  # each step's place in the store
+    lengths: Array
+    days_back: Array
+
+    def batch(self, tokens: Array, offsets: Array) -> Batch:
+        return Batch.gather(tokens, offsets, self.visits, self.lengths, self.days_back)
+
+
+def _variants(batch: Batch, step: Array, new_codes: Array) -> Iterator[_Variants]:
+    """For each of `step`, its sample with that step's visit changed to one of `new_codes` codes, in bounded batches."""
     visits, sample = batch.step_visit.numpy(), batch.step_sample.numpy()[step]
     lengths, starts = batch.lengths.numpy()[sample], offsets_of(batch.lengths.numpy())[sample]
     for rows in bounded_batches(new_codes, lengths):
         steps = ranges(starts[rows], lengths[rows])
-        unchanged, position = steps != np.repeat(step[rows], lengths[rows]), np.empty_like(steps)
-        intact, position[unchanged] = np.unique(visits[steps[unchanged]], return_inverse=True)
-        position[~unchanged] = len(intact) + np.arange(len(rows))
-        yield rows, intact, (position, lengths[rows], batch.days_back.numpy()[steps])
+        unchanged = steps != np.repeat(step[rows], lengths[rows])
+        intact, place_of_intact = np.unique(visits[steps[unchanged]], return_inverse=True)
+        place = np.empty_like(steps)
+        place[unchanged] = place_of_intact
+        place[~unchanged] = len(intact) + np.arange(len(rows))
+        yield _Variants(rows, intact, place, lengths[rows], batch.days_back.numpy()[steps])
 
 
 def _encoded_again(model: Model, batch: Batch, step: Array, slot: Array, count: Array) -> Tensor:
@@ -65,13 +76,14 @@ def _encoded_again(model: Model, batch: Batch, step: Array, slot: Array, count: 
     tokens, offsets, visit = batch.tokens.numpy(), batch.visit_offsets.numpy(), batch.step_visit.numpy()[step]
     begin, end = offsets[visit], offsets[visit + 1]
     logits = []
-    for rows, intact, histories in _variants(batch, step, end - begin - count):
+    for variants in _variants(batch, step, end - begin - count):
+        rows, intact = variants.rows, variants.intact
         resume = begin[rows] + slot[rows] + count[rows]
         pieces = np.stack([slot[rows], end[rows] - resume], 1)
         sizes = offsets[intact + 1] - offsets[intact]
         kept = [ranges(offsets[intact], sizes), ranges(np.stack([begin[rows], resume], 1).ravel(), pieces.ravel())]
-        store = tokens[np.concatenate(kept)], offsets_of(np.concatenate([sizes, pieces.sum(1)]))
-        logits.append(model(Batch.gather(*store, *histories)).logit)
+        new_offsets = offsets_of(np.concatenate([sizes, pieces.sum(1)]))
+        logits.append(model(variants.batch(tokens[np.concatenate(kept)], new_offsets)).logit)
     return torch.cat(logits)
 
 
@@ -82,8 +94,8 @@ def _from_vectors(known: VisitVariants, batch: Batch, step: Array, slot: Array, 
     code = batch.visit_offsets.numpy()[batch.step_visit.numpy()[step]] + slot
     changed = np.where(count == 1, batch.visit_count + code, len(vectors) - 1)
     logits = []
-    for rows, intact, histories in _variants(batch, step, np.ones_like(step)):
-        store = np.concatenate([intact, changed[rows]])  # a visit's one token is its row of `vectors`
-        variants = Batch.gather(store, np.arange(len(store) + 1), *histories)
-        logits.append(known.read(vectors.index_select(0, variants.tokens), variants).logit)
+    for variants in _variants(batch, step, np.ones_like(step)):
+        store = np.concatenate([variants.intact, changed[variants.rows]])  # a visit's one token is its row of `vectors`
+        changed_batch = variants.batch(store, np.arange(len(store) + 1))
+        logits.append(known.read(vectors.index_select(0, changed_batch.tokens), changed_batch).logit)
     return torch.cat(logits)

@@ -63,7 +63,7 @@ def _encode(model: Model | None, histories: Histories) -> tuple[Any, Sequences]:
     """The patient vectors, and the sequences."""
     if model is None:
         return None, (histories[np.arange(len(histories))], None)
-    outputs, steps = [model(batch) for batch in histories.in_parts()], histories.lengths.sum()
+    outputs, steps = [model(batch) for batch in histories.in_parts(np.arange(len(histories)))], histories.lengths.sum()
     visits = [output.visits for output in outputs if output.visits is not None]
     # Each step has a vector of its own, so it is a visit of its own, and needs no codes.
     batch = Batch.gather(

@@ -16,8 +16,8 @@ from mlrl.overrides import key_of
 from mlrl.scoring.calibrate import calibrated
 from mlrl.training.job import Job
 
-OF_A_RUN = ("trainer", "callbacks", "logger", "optimizer.patience", "test", "resume", "reference")
-OF_THE_DATA = ("data", "task", "optimizer.batch_size")
+OF_A_RUN = ("trainer", "callbacks", "logger", "optimizer.patience", "test", "resume", "reference", "hydra")
+OF_THE_DATA = ("data", "task", "optimizer.batch_size", "calibrate")
 
 
 class ConfiguredDataModule(CohortDataModule):
@@ -36,7 +36,7 @@ def datamodule(
     """The samples and the split that `train` would use with these arguments. `seed` orders the training batches."""
     _refuse(overrides, OF_A_RUN, "belongs to a run. Give it to your Trainer")
     request = Request.of(overrides, config_dir, data, labels)
-    config = request.config("train")
+    config = request.compose()[0]
     job, cohort = Job.of(config), request.load_cohort(config)
     cohort.check_trainable()
     warn_of(cohort.metadata.notes)
@@ -53,7 +53,7 @@ def build_model(name: str, data: ConfiguredDataModule, *overrides: str) -> base.
         raise MlrlError("Give build_model the model's name, and then what api.datamodule returned.")
     _refuse(overrides, OF_A_RUN, "belongs to a run. Give it to your Trainer")
     _refuse(overrides, OF_THE_DATA, "belongs to the data. Give it to api.datamodule")
-    return Job.of(data.request.config("train", f"model={name}", *overrides)).new_model(data)
+    return Job.of(data.request.compose(f"model={name}", *overrides)[0]).new_model(data)
 
 
 @as_a_guest()

@@ -12,8 +12,9 @@ from typing import Any, Self, TypeAlias
 import pandas as pd
 
 from mlrl.cohort.cohort import Cohort
+from mlrl.cohort.splits import CohortSettings
 from mlrl.commands.common import load_cohort, plain
-from mlrl.compose import compose
+from mlrl.compose import composed
 from mlrl.errors import MlrlError
 from mlrl.isolation import own_random_state
 from mlrl.overrides import key_of
@@ -22,6 +23,7 @@ from mlrl.sources.records import Records
 
 Data: TypeAlias = pd.DataFrame | Records  # a frame has the columns of data=table
 Folder = str | Path
+APPLY_TO_RECORDS = ("features", "code_level", "icd_map", "end", "shifted_dates", "follow_up_days", "encoding")
 
 
 @dataclass(frozen=True)
@@ -49,16 +51,27 @@ class Request:
             "task=labels": labels is not None,
         }
         typed = set(map(key_of, overrides))
+        if isinstance(data, Records):
+            refuse_reading_keys(key.split(".")[1] for key in typed if key.startswith("data."))
         added = [
             override for override, applies in implied.items() if applies and not typed & {key_of(override), "resume"}
         ]
         return cls((*added, *overrides), (Path(config_dir).expanduser(),) if config_dir else (), data, labels)
 
-    def config(self, command: str, *further: str) -> dict[str, Any]:
-        return plain(compose(command, [*self.overrides, *further], self.config_dirs))
+    def compose(self, *further: str, out: Folder | None = None) -> tuple[dict[str, Any], Path]:
+        """The config of `mlrl train`, and the folder that it would write in."""
+        with composed("train", [*self.overrides, *further], self.config_dirs, out) as (config, folder):
+            return plain(config), folder
 
     def load_cohort(self, config: dict[str, Any]) -> Cohort:
         return load_cohort(config, lambda source: read_records(source, self.data), self.labels)
+
+
+def refuse_reading_keys(data_keys: Iterable[str]) -> None:
+    """Records have been read already, so a key that says how to read would do nothing."""
+    for key in sorted(data_keys):
+        if key not in (*APPLY_TO_RECORDS, *CohortSettings.model_fields):
+            raise MlrlError(f"data.{key} has no use with Records, which are read already. Give it to from_frames.")
 
 
 @contextmanager

@@ -5,9 +5,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from mlrl.api.request import Data, Folder, Request, as_a_guest, new_run_folder, say_nothing, warn_of
+from mlrl.api.request import Data, Folder, Request, as_a_guest, say_nothing, warn_of
 from mlrl.cohort.describe import describe, samples_table
 from mlrl.commands.train import train_and_report
+from mlrl.config import RESULT_FILE
 from mlrl.errors import MlrlError
 from mlrl.files import read_table
 from mlrl.report import comparison, tables
@@ -67,7 +68,7 @@ def cohort(
 ) -> CohortSummary:
     """`mlrl cohort`, with the arguments of `train`. It writes nothing."""
     request = Request.of(overrides, config_dir, data, labels)
-    built = request.load_cohort(request.config("train"))
+    built = request.load_cohort(request.compose()[0])
     return CohortSummary(describe(built), samples_table(built))
 
 
@@ -87,8 +88,8 @@ def train(
     config_dir: a folder of further YAML files, as for --config-dir.
     """
     request = Request.of(overrides, config_dir, data, labels)
-    config = request.config("train")
-    folder = new_run_folder(config["resume"] or out)
+    config, folder = request.compose(out=out)
+    finished_earlier = (folder / RESULT_FILE).exists()
     try:
         result = train_and_report(config, folder, request.overrides, request.load_cohort, say_nothing)
     except KeyboardInterrupt as interrupt:
@@ -97,15 +98,17 @@ def train(
     if result is None:  # in a further process of a launcher's, which writes nothing
         return Run(folder, {})  # type: ignore[typeddict-item]
     warn_of(read_cohort(folder)["notes"])
+    warn_of([f"{folder} already holds this run, so nothing was trained."] if finished_earlier else [])
     return Run(folder, result)
 
 
 @as_a_guest()
-def compare(*runs: Run | Folder, reference: str | None = None) -> pd.DataFrame:
+def compare(*runs: Run | Folder | list[Run | Folder], reference: str | None = None) -> pd.DataFrame:
     """A row for each model and setting among these runs, and those in these folders, with paired AUROC differences."""
-    if not runs:
+    given = [run for entry in runs for run in (entry if isinstance(entry, list) else [entry])]
+    if not given:
         raise MlrlError("Give compare some runs, or a folder of them.")
-    folders = [run.folder if isinstance(run, Run) else Path(run).expanduser() for run in runs]
+    folders = [run.folder if isinstance(run, Run) else Path(run).expanduser() for run in given]
     found = [run for folder in folders for run in find_runs(folder)]
     summary = tables.summary_table(comparison.compare(found, reference)).set_index("label")
     return summary[[*SHORT_SUMMARY, *PAIRED]].dropna(axis="columns", how="all")

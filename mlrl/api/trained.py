@@ -1,7 +1,9 @@
 """Using a trained model on frames."""
 
+import copy
 from collections.abc import Iterable, Sequence
 from datetime import date
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from mlrl.analysis import explain, vectors
-from mlrl.api.request import Data, Folder, as_a_guest, new_run_folder, say_nothing, warn_of
+from mlrl.api.request import Data, Folder, as_a_guest, new_run_folder, refuse_reading_keys, say_nothing, warn_of
 from mlrl.api.runs import Run
 from mlrl.commands.evaluate import Validation, check_output_folder, seen_patients, validate
 from mlrl.config import SPLIT_KEYS
@@ -49,10 +51,10 @@ class Model:
     def threshold(self) -> float:
         return self._saved.card.threshold
 
-    @property
+    @cached_property
     def module(self) -> base.Model:
-        """The LightningModule, frozen and in evaluation mode."""
-        return self._saved.module
+        """A copy of the LightningModule, in evaluation mode. Training it leaves this model as it is."""
+        return copy.deepcopy(self._saved.module).requires_grad_(True)
 
     def predict(self, frame: Data, at: str | date = "latest_visit", **data: Any) -> pd.DataFrame:
         """A row for every patient: `probability` and `flagged`, or else the `reason` why there is no risk."""
@@ -65,10 +67,10 @@ class Model:
         tables["codes"] = vectors.code_vectors(self._saved)
         return {name: found.to_pandas() for name, found in tables.items() if found is not None}
 
-    def explain(self, frame: Data, **data: Any) -> pd.DataFrame:
-        """The effect of each code and visit on the latest risk of every patient in the frame who has one."""
+    def explain(self, frame: Data, at: str | date = "latest_visit", **data: Any) -> pd.DataFrame:
+        """The effect of each code and visit on the risk of every patient who has one, at the latest visit or a date."""
         inputs, _ = self._read(frame, **data)
-        return explain.explain(inputs, explain.chosen_histories(inputs))
+        return explain.explain(inputs, explain.chosen_histories(inputs, at=parse_at(at)))
 
     @as_a_guest()
     def evaluate(
@@ -93,6 +95,8 @@ class Model:
     def save(self, folder: Folder) -> None:
         """Writes what a run's model/ folder holds, for `load` and for the commands' run=."""
         path = Path(folder).expanduser()
+        if self._saved.card.model["name"] is None:
+            raise MlrlError("This model could not be loaded again. Register its class with @api.register_model first.")
         if any((path / name).exists() for name in (CARD, WEIGHTS, "model")):
             raise MlrlError(f"{path} already holds a model. Choose another folder.")
         self._saved.save(path)
@@ -102,6 +106,8 @@ class Model:
     ) -> tuple[Inputs, Source]:
         if not isinstance(frame, pd.DataFrame | Records) or "path" in data:
             raise MlrlError("Give the records as a pandas DataFrame, such as pd.read_csv(path, dtype=str).")
+        if isinstance(frame, Records):
+            refuse_reading_keys(data)
         records, source = read_new_records(self._saved.card, {**data, "name": "table"}, frame, also)
         accepted = [accept_fields] if isinstance(accept_fields, str) else accept_fields or []
         inputs = Inputs.prepare(self._saved, records, accepted, source.icd_map)
@@ -110,7 +116,7 @@ class Model:
 
 
 @as_a_guest()
-def load(path: Folder | Run, plugins: str | Iterable[str] = ()) -> Model:
+def load(path: Folder | Run, plugins: Folder | Iterable[Folder] = ()) -> Model:
     """From a run, its folder, or its model/ folder alone. `plugins` are files or modules to import first."""
     load_plugins(plugins)
     folder = path.folder if isinstance(path, Run) else Path(path).expanduser()

@@ -116,7 +116,7 @@ def build_cohort(records: Records, task: Task, source: Source, settings: CohortS
     )
     metadata.note(
         "training tokens past data.max_vocabulary, read as unknown",
-        np.flatnonzero(tokens.counts(training_visits))[settings.max_vocabulary :] >= 0,
+        max(int(np.count_nonzero(tokens.counts(training_visits))) - settings.max_vocabulary, 0),
     )
     return Cohort(records, task, settings, samples, split, training_visits, tokenizer, tokens, metadata)
 

@@ -12,23 +12,28 @@ from mlrl.cohort.cohort import Cohort
 from mlrl.cohort.samples import identify
 from mlrl.cohort.splits import TEST
 from mlrl.cohort.vocabulary import VisitTokens
+from mlrl.config import RESULT_FORMAT
 from mlrl.results import Fingerprints
 from mlrl.sources.records import Events
 
 
 def fingerprints(cohort: Cohort) -> Fingerprints:
-    ids = identify(cohort.records, cohort.samples.last)
+    ids, days = identify(cohort.records, cohort.samples.last), cohort.samples.days_since_visit(cohort.records)
+    of_samples = digest(*(_text_digest(pa.array(ids[name])) for name in ids), cohort.samples.label)
     return {
-        "fingerprint": digest(*(_text_digest(pa.array(ids[name])) for name in ids), cohort.samples.label),
+        "fingerprint": of_samples + (digest(days)[:8] if days.any() else ""),
         "inputs_fingerprint": _inputs_digest(cohort),
         "split_fingerprint": digest(cohort.split[cohort.samples.patient]),
         "tested_fingerprint": digest(cohort.rows(TEST)),
     }
 
 
-def same_fingerprints(saved: Mapping[str, Any], current: Mapping[str, Any]) -> bool:
+def same_fingerprints(saved: Mapping[str, Any], saved_format: int, current: Mapping[str, Any]) -> bool:
     """A fingerprint only ever grows at its end, so that one from an earlier format can still be checked."""
-    return all(saved.get(key) and current[key].startswith(saved[key]) for key in Fingerprints.__annotations__)
+    pairs = [(saved.get(key), current[key]) for key in Fingerprints.__annotations__]
+    if saved_format == RESULT_FORMAT:
+        return all(theirs == ours for theirs, ours in pairs)
+    return all(theirs and ours.startswith(theirs) for theirs, ours in pairs)
 
 
 def _inputs_digest(cohort: Cohort) -> str:
@@ -44,8 +49,7 @@ def _inputs_digest(cohort: Cohort) -> str:
         *(visits.admitted, visits.discharged, visits.died, visits.inpatient, visits.planned, visits.readmitted),
         visits.age,
     )
-    days = cohort.samples.days_since_visit(records)
-    return of_visits + _digest_by_field(numbers) + (digest(days)[:8] if days.any() else "")
+    return of_visits + _digest_by_field(numbers)
 
 
 def _digest_by_field(numbers: Events) -> str:

@@ -7,6 +7,7 @@ import pandas as pd
 from pydantic import InstanceOf
 
 from mlrl.arrays import Array, run_starts
+from mlrl.cohort.samples import Anchors
 from mlrl.errors import MlrlError
 from mlrl.sources.column import BLANK
 from mlrl.sources.dates import parse_dates
@@ -14,7 +15,7 @@ from mlrl.sources.records import Metadata, Records
 from mlrl.sources.scan import scan
 from mlrl.sources.settings import UserPath
 from mlrl.sources.source import Source
-from mlrl.sources.times import end_of_day
+from mlrl.sources.times import end_of_day, is_date_only
 
 LabelFile = UserPath | InstanceOf[pd.DataFrame] | None
 COLUMNS = [("patient_id", "subject_id", "patient"), ("time", "prediction_time"), ("label", "boolean_value")]
@@ -32,6 +33,8 @@ def read_labels(given: LabelFile, records: Records, source: Source, tally: Metad
     tally.exclude("labels of a patient who is not in the data", patient == BLANK)
     rows = np.lexsort((label, time, patient))
     rows = rows[patient[rows] != BLANK]
+    if isinstance(given, pd.DataFrame) and is_date_only(time).all():
+        _check_midnight_is_clear(records, patient[rows], time[rows])
     repeated = ~run_starts(patient[rows]) & ~run_starts(time[rows])
     table["patient_id"][rows].check(
         repeated & run_starts(label[rows]), "has two different labels at one time. Keep one."
@@ -39,6 +42,16 @@ def read_labels(given: LabelFile, records: Records, source: Source, tally: Metad
     tally.exclude("repeated labels", repeated)
     rows = rows[~repeated]
     return patient[rows], time[rows], label[rows]
+
+
+def _check_midnight_is_clear(records: Records, patient: Array, time: Array) -> None:
+    """pandas holds a date as its midnight, so in a frame that may mean the start of the day or all of it."""
+    at_start, at_end = (Anchors.at_times(records, patient, moment).last for moment in (time, end_of_day(time)))
+    if (at_start != at_end).any():
+        raise MlrlError(
+            f"Every time in labels is midnight, and {(at_start != at_end).sum():,} lie on the day of a discharge. To "
+            "read that day's visits, give dates, as with labels['time'].dt.date. To stop before them, subtract a day."
+        )
 
 
 def _files(path: Path | None) -> list[Path]:

@@ -55,7 +55,7 @@ class Tokenizer(Settings):
             events = mapped_to_icd9(events, icd_map, tally)
         events = _with_units_apart(replace(events, code=events.code.map(lambda code: at_level(code, self.code_level))))
         unfinished = records.open_stays[events.visit]
-        tally.exclude("tokens of a stay with no discharge", _distinct(events, unfinished, records)[0] >= 0)
+        tally.exclude("tokens of a stay with no discharge", len(_distinct(events, unfinished, records)[0]))
         events = _only(events, ~unfinished)
         _check_visit_sizes(events, records)
         return events

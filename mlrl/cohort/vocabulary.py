@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
-from mlrl.arrays import Array, distinct_by_row
+from mlrl.arrays import Array, digest, distinct_by_row
 from mlrl.sources.column import Column
 from mlrl.sources.records import Events
 
@@ -69,6 +69,11 @@ class Vocabulary:
 
     def __len__(self) -> int:
         return len(self.tokens)
+
+    @cached_property
+    def digest(self) -> str:
+        """The same for two vocabularies in which each position means the same."""
+        return digest(*self.tokens)
 
     @cached_property
     def _positions(self) -> dict[str, int]:

@@ -17,6 +17,12 @@ from mlrl.sources.source import Source
 
 
 def plain(config: DictConfig) -> dict[str, Any]:
+    """The config as dicts and lists, with every value resolved."""
+    for group in ("model", "task", "data"):
+        if isinstance(config.get(group), DictConfig) and "name" not in config[group]:
+            raise MlrlError(
+                f"The YAML file of this {group} choice needs a line `name: NAME`, with its registered name."
+            )
     try:
         return cast(dict[str, Any], OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
     except MissingMandatoryValue as error:
@@ -33,7 +39,8 @@ def load_cohort(
     """The cohort that the `data` and `task` keys describe. `labels` stand in for the file at task.path."""
     data, task_keys = config["data"], config["task"]
     if labels is not None:
-        if not isinstance(labels, pd.DataFrame) or task_keys.get("path", True):
+        wants_labels = "path" in task_keys and not task_keys["path"]
+        if not (isinstance(labels, pd.DataFrame) and wants_labels):
             raise MlrlError("labels must be a pandas DataFrame, for task=labels with no task.path.")
         task_keys = task_keys | {"path": labels}
     source, task = build_source(source_keys(data)), build_task(task_keys)

@@ -130,11 +130,11 @@ def validate(validation: Validation, out: Path, say: Callable[[str], None]) -> R
 def _task(validation: Validation) -> Task:
     """The model's own task. Only its files can differ, and must."""
     task, files = validation.inputs.task, validation.task_files
-    needed = {key for key, value in validation.inputs.model.card.task.items() if value == A_FILE}
-    for key in sorted(needed - files.keys()):
+    needed = {key for key, value in validation.inputs.model.card.task.items() if is_path_key(key) and value == A_FILE}
+    if missing := needed - files.keys():
         raise MlrlError(
-            f"The model was trained on a label file. Give this data's with task={task.name} task.{key}=FILE, or in "
-            "Python with labels=."
+            f"The model was trained on a label file. Give this data's with task={task.name} "
+            f"task.{min(missing)}=FILE, or in Python with labels=."
         )
     if files.keys() - needed:
         raise MlrlError(f"A model of task={task.name} has no use for a label file. Leave it out.")

@@ -9,6 +9,7 @@ from mlrl.files import write_table
 from mlrl.outputs import check_outputs
 from mlrl.report.console import table_text
 from mlrl.report.timeline import code_table, write_timelines
+from mlrl.scoring.risks import parse_at
 from mlrl.sources.settings import Names
 
 RISKIEST_SHOWN = 10
@@ -17,6 +18,7 @@ RISKIEST_SHOWN = 10
 class Arguments(Use):
     patients: Names
     sample: PositiveInt
+    at: str
 
 
 def main(config: DictConfig) -> None:
@@ -25,7 +27,9 @@ def main(config: DictConfig) -> None:
     check_outputs(out, ["explanations.csv", "codes.csv", "timeline.html"], arguments.inputs)
     model = arguments.load_model()
     inputs, _ = arguments.read(model)
-    explanations = explain(inputs, chosen_histories(inputs, arguments.patients, arguments.sample))
+    explanations = explain(
+        inputs, chosen_histories(inputs, arguments.patients, arguments.sample, parse_at(arguments.at))
+    )
     codes = ranked_codes(explanations)
     write_table(out / "explanations.csv", explanations, private=True)
     write_table(out / "codes.csv", codes, private=True)

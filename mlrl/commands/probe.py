@@ -54,7 +54,7 @@ def main(config: DictConfig) -> None:
     for label, run in sorted(labelled, key=lambda pair: pair[1].result["inputs_fingerprint"]):
         saved = read_run(run.folder)["config"]
         cohort = load_cohort(saved, read)
-        if not same_fingerprints(run.result, fingerprints(cohort)):
+        if not same_fingerprints(run.result, run.result["format"], fingerprints(cohort)):
             raise MlrlError(
                 f"The data has changed since {run.folder} was trained, or a newer mlrl reads it differently. Restore "
                 "it, or train again."

@@ -46,6 +46,8 @@ class Batch:
     packed: Tensor  # [2, S] the steps as in a PackedSequence: forward in time, and backward
     unpacked: Tensor  # [2, S] its inverse
     packed_sizes: list[int]  # how many samples have a first visit, a second and so on
+    rows: Tensor | None = None  # [B] each sample's row in its split's table, in a batch from a loader
+    vocabulary_digest: str | None = None  # of the vocabulary that `tokens` are entries of, if known
 
     @classmethod
     def gather(

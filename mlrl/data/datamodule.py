@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, Protocol, runtime_checkable
 
 import numpy as np
 import pandas as pd
 import torch
 from pytorch_lightning import LightningDataModule
-from torch.utils.data import DataLoader, Dataset, Sampler
+from torch.utils.data import DataLoader, Dataset
 
 from mlrl.arrays import Array, rank_in_run, run_starts
 from mlrl.cohort.cohort import Cohort
@@ -23,6 +23,13 @@ from mlrl.errors import MlrlError
 
 # What a model trains on: the task's samples, `whole_histories` or `every_visit`.
 Reads = Literal["samples", "histories", "visits"]
+BatchSampler = ShuffledBatches | OrderedBatches
+
+
+@runtime_checkable
+class ChoosesTrainingData(Protocol):
+    def training_data(self) -> tuple[Reads, bool]:
+        """The arguments of `training_loader`."""
 
 
 class CohortDataModule(LightningDataModule):
@@ -76,9 +83,9 @@ class CohortDataModule(LightningDataModule):
 
     def train_dataloader(self) -> DataLoader[Any]:
         """What the attached Trainer's model trains on. That is the training samples, unless it asks for more."""
-        stage: Any = getattr(self.trainer.lightning_module, "stage", None) if self.trainer else None
-        if hasattr(stage, "reads") and hasattr(stage, "in_parts"):
-            return self.training_loader(stage.reads, stage.in_parts)
+        model = self.trainer.lightning_module if self.trainer else None
+        if isinstance(model, ChoosesTrainingData):
+            return self.training_loader(*model.training_data())
         return self.training_loader("samples", in_parts=False)
 
     def training_loader(self, reads: Reads, in_parts: bool) -> DataLoader[Any]:
@@ -89,7 +96,7 @@ class CohortDataModule(LightningDataModule):
         elif reads == "visits":
             histories = self.every_visit()
         sampler = ShuffledBatches(histories, self.batch_size, self.seed, *self._process)
-        return self._loader(_InParts(histories) if in_parts else histories, sampler)
+        return self._loader(histories, sampler, in_parts)
 
     def val_dataloader(self) -> DataLoader[Any]:
         return self._loader(self.val, OrderedBatches(self.val, *self._process))
@@ -105,9 +112,9 @@ class CohortDataModule(LightningDataModule):
         days = samples.days_since_visit(self.cohort.records)
         return Histories.ending_at(self.store, samples.last, days, samples.targets)
 
-    def _loader(self, dataset: Dataset[Any], sampler: Sampler[Array]) -> DataLoader[Any]:
+    def _loader(self, histories: Histories, sampler: BatchSampler, in_parts: bool = False) -> DataLoader[Any]:
         return DataLoader(
-            dataset,
+            _Batches(histories, sampler, in_parts),
             batch_size=None,  # the sampler gives a whole batch's rows
             sampler=sampler,
             collate_fn=_as_is,
@@ -125,11 +132,18 @@ class CohortDataModule(LightningDataModule):
 
 
 @dataclass(frozen=True)
-class _InParts(Dataset[Batch | list[Batch]]):
+class _Batches(Dataset[Batch | list[Batch]]):
     histories: Histories
+    sampler: BatchSampler
+    in_parts: bool
 
-    def __getitem__(self, rows: Array) -> Batch | list[Batch]:
-        parts = self.histories.take(rows).in_parts()
+    def __len__(self) -> int:
+        return len(self.sampler)
+
+    def __getitem__(self, key: Array | int) -> Batch | list[Batch]:
+        """`key` is a batch's rows or, where Lightning has put in a sampler of its own to overfit, its number."""
+        rows = list(self.sampler)[key] if isinstance(key, int) else key
+        parts = self.histories.in_parts(rows) if self.in_parts else [self.histories[rows]]
         return parts[0] if len(parts) == 1 else parts
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+import torch
 from torch.utils.data import Dataset
 
 from mlrl.arrays import Array, distinct_by_row, ranges, rank_in_run
@@ -28,6 +29,7 @@ class EncodedVisits:
     reach: Array  # how many visits a sample that ends here reads
     ended: Array  # for a stay that has not, when it began; NaT without dates
     days_since_visit: tuple[float, float]  # as in the tokenizer
+    vocabulary_digest: str
 
     @classmethod
     def encode(cls, records: Records, tokens: VisitTokens, tokenizer: Tokenizer) -> Self:
@@ -37,7 +39,9 @@ class EncodedVisits:
         entries, offsets = distinct_by_row(rows, tokenizer.vocabulary.encode(tokens), len(visits))
         reach = np.minimum(rank_in_run(visits.patient) + 1, tokenizer.max_visits)
         ended = np.fmax(visits.discharged, visits.admitted)
-        return cls(entries, offsets, visits.patient, reach, ended, tokenizer.days_since_visit)
+        return cls(
+            entries, offsets, visits.patient, reach, ended, tokenizer.days_since_visit, tokenizer.vocabulary.digest
+        )
 
 
 @dataclass(frozen=True)
@@ -63,9 +67,11 @@ class Histories(Dataset[Batch]):
 
     def __getitem__(self, rows: Array) -> Batch:
         chosen, store = self.take(rows), self.store
-        return Batch.gather(
+        batch = Batch.gather(
             store.tokens, store.offsets, chosen.visits(), chosen.lengths, chosen.days_back(), chosen.targets
         )
+        batch.rows, batch.vocabulary_digest = torch.tensor(rows), store.vocabulary_digest
+        return batch
 
     @property
     def label(self) -> Array:
@@ -103,8 +109,9 @@ class Histories(Dataset[Batch]):
     def batches(self) -> Iterator[Batch]:
         return (self[rows] for rows in self.bounded_rows())
 
-    def in_parts(self) -> list[Batch]:
-        return [self[rows] for rows in self.bounded_rows(CODES_PER_TRAINING_PART)]
+    def in_parts(self, rows: Array) -> list[Batch]:
+        """These samples in as few batches as training's memory allows."""
+        return [self[rows[part]] for part in self.take(rows).bounded_rows(CODES_PER_TRAINING_PART)]
 
 
 def bounded_batches(codes: Array, steps: Array, most_codes: int | None = None) -> list[Array]:

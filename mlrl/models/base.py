@@ -1,6 +1,6 @@
 """What every model is: a LightningModule from a Batch to an Output, which validates, tests, predicts and reloads."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from mlrl import errors
 from mlrl.cohort.vocabulary import Vocabulary
+from mlrl.config import without_files
 from mlrl.data.batch import Batch
 from mlrl.data.datamodule import CohortDataModule
 from mlrl.errors import MlrlError
@@ -30,6 +31,10 @@ class Output:
     visits: Tensor | None = None  # [S, width]
     attention: Tensor | None = None  # [S]
     penalty: Tensor | float = 0.0
+
+    def __post_init__(self) -> None:
+        if self.logits.ndim != 2:
+            raise MlrlError(f"An Output's logits need the shape [samples, 1], not {list(self.logits.shape)}.")
 
     @property
     def logit(self) -> Tensor:
@@ -67,22 +72,28 @@ class Model(LightningModule):
         self.settings = settings
         self.vocabulary = vocabulary
         self.target = BinaryTarget()
-        self._scored: list[tuple[Tensor, Tensor]] = []
-        self.configure(OptimizerSettings(), threshold="prevalence")
+        self.registered_name = MODELS.name_of(type(self))
+        self._scored: dict[int, list[tuple[Tensor, Tensor]]] = {}  # logits and targets, by dataloader
+        self.configure(OptimizerSettings(), threshold="prevalence", seed=0)
 
-    def configure(self, optimizer: OptimizerSettings, threshold: str) -> None:
-        """Sets how it is trained, and the rule for F1's threshold, as the config keys of those names do."""
-        self.optimizer_settings, self.threshold_rule = optimizer, threshold
+    def configure(self, optimizer: OptimizerSettings, threshold: str, seed: int) -> None:
+        """Makes these config keys and its own settings its `hparams`. `threshold` is the rule for F1's.
+
+        They are plain values with no path, whatever a subclass saved before, since checkpoints and loggers get them.
+        """
+        self.hparams.clear()
         self.save_hyperparameters(
             {
-                "model": {"name": MODELS.name_of(type(self)), **self.settings.model_dump(mode="json")},
-                "optimizer": optimizer.model_dump(),
+                "model": {"name": self.registered_name, **without_files(self.settings)},
+                "learning_rate": optimizer.learning_rate,
+                "weight_decay": optimizer.weight_decay,
                 "threshold": threshold,
+                "seed": seed,
             }
         )
 
     def initialise(self, data: CohortDataModule) -> None:
-        """Sets the starting weights that depend on the training samples. It is called once, on a new model."""
+        """Sets the starting weights that come from the training samples or from a file. Only a new model gets it."""
 
     def forward(self, batch: Batch) -> Output:
         raise NotImplementedError
@@ -97,60 +108,80 @@ class Model(LightningModule):
 
     # Validation, test and prediction.
 
+    def on_before_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
+        first = batch[0] if isinstance(batch, list) else batch
+        self.check_vocabulary(getattr(first, "vocabulary_digest", None))
+        return batch
+
+    def check_vocabulary(self, digest: str | None) -> None:
+        if digest not in (None, self.vocabulary.digest):
+            raise MlrlError(
+                "These samples have another vocabulary than the model, as each data set and fold has its own. To score "
+                "other data, use predict or evaluate on api.calibrate(model, the datamodule that it was fitted on)."
+            )
+
     def on_validation_epoch_start(self) -> None:
         self._scored.clear()
 
-    def validation_step(self, batch: Batch, batch_idx: int = 0) -> None:
-        self._scored.append((self(batch).logits.float(), batch.targets))
+    def validation_step(self, batch: Batch, batch_idx: int = 0, dataloader_idx: int = 0) -> None:
+        self._scored.setdefault(dataloader_idx, []).append((self(batch).logits.float(), batch.targets))
 
     def on_validation_epoch_end(self) -> None:
-        logits, targets = self._all_scored()
-        self._log_metrics("val", logits, targets, self._threshold(logits, targets))
+        for suffix, logits, targets in self._gathered():
+            self._log_metrics("val", suffix, logits, targets, self._threshold(logits, targets))
 
     def on_test_epoch_start(self) -> None:
         self._scored.clear()
 
-    def test_step(self, batch: Batch, batch_idx: int = 0) -> None:
-        self.validation_step(batch, batch_idx)
+    def test_step(self, batch: Batch, batch_idx: int = 0, dataloader_idx: int = 0) -> None:
+        Model.validation_step(self, batch, batch_idx, dataloader_idx)
 
     def on_test_epoch_end(self) -> None:
         """The threshold comes from the validation samples, never from the test's. Without them it is a fixed one."""
-        logits, targets = self._all_scored()
-        threshold, data = fixed_threshold(self.threshold_rule), self.trainer.datamodule  # type: ignore[attr-defined]
-        if isinstance(data, CohortDataModule):
-            for batch in data.val.batches():
-                self.validation_step(self.trainer.precision_plugin.convert_input(batch).to(self.device))
-            threshold = self._threshold(*self._own_scored())
-        self._log_metrics("test", logits, targets, threshold)
+        threshold, data = fixed_threshold(self.hparams["threshold"]), self.datamodule
+        if data:
+            logits = torch.cat([self(self.on_device(batch)).logits.float() for batch in data.val.batches()])
+            threshold = self._threshold(logits, torch.as_tensor(data.val.targets))
+        for suffix, logits, targets in self._gathered():
+            self._log_metrics("test", suffix, logits, targets, threshold)
 
-    def predict_step(self, batch: Batch, batch_idx: int = 0) -> Tensor:
+    def predict_step(self, batch: Batch, batch_idx: int = 0, dataloader_idx: int = 0) -> Tensor:
         """[B] probabilities, not calibrated."""
         return self.target.probability(self(batch).logits)
 
-    def _own_scored(self) -> tuple[Tensor, Tensor]:
-        """Takes out the logits and targets that this process has scored."""
-        logits, targets = (torch.cat(parts).cpu() for parts in zip(*self._scored, strict=True))
-        self._scored.clear()
-        return logits, targets
+    @property
+    def datamodule(self) -> CohortDataModule | None:
+        """The Trainer's, unless it was given plain loaders or another kind."""
+        data = getattr(self.trainer, "datamodule", None)
+        return data if isinstance(data, CohortDataModule) else None
 
-    def _all_scored(self) -> tuple[Tensor, Tensor]:
-        own = self._own_scored()
-        shares = [own] * self.trainer.world_size
-        if self.trainer.world_size > 1:
-            torch.distributed.all_gather_object(shares, own)
-        logits, targets = map(torch.cat, zip(*shares, strict=True))
-        check_finite(logits, "A score")
-        return logits, targets
+    def on_device(self, batch: Batch) -> Batch:
+        """Prepares a batch as the Trainer does those of its own loops."""
+        self.check_vocabulary(batch.vocabulary_digest)
+        return self.trainer.precision_plugin.convert_input(batch).to(self.device)
+
+    def _gathered(self) -> Iterator[tuple[str, Tensor, Tensor]]:
+        """For each dataloader: Lightning's suffix for its metrics, and the logits and targets of all processes."""
+        scored, self._scored = self._scored, {}
+        for number, batches in scored.items():
+            own = [torch.cat(parts).cpu() for parts in zip(*batches, strict=True)]
+            shares = [own] * self.trainer.world_size
+            if self.trainer.world_size > 1:
+                torch.distributed.all_gather_object(shares, own)
+            logits, targets = map(torch.cat, zip(*shares, strict=True))
+            check_finite(logits, "A score")
+            yield (f"/dataloader_idx_{number}" if len(scored) > 1 else ""), logits, targets
 
     def _threshold(self, logits: Tensor, targets: Tensor) -> float:
-        label = targets[:, 0].bool().numpy()
+        rule, label = self.hparams["threshold"], targets[:, 0].bool().numpy()
         if not label.any():
-            return fixed_threshold(self.threshold_rule)
-        return choose_threshold(self.threshold_rule, label, self.target.probability(logits).numpy())
+            return fixed_threshold(rule)
+        return choose_threshold(rule, label, self.target.probability(logits).numpy())
 
-    def _log_metrics(self, split: str, logits: Tensor, targets: Tensor, threshold: float) -> None:
+    def _log_metrics(self, split: str, suffix: str, logits: Tensor, targets: Tensor, threshold: float) -> None:
         for name, value in self.target.measure(logits, targets, threshold).items():
-            self.log(f"{split}_{name}", value, prog_bar=name == "auroc", sync_dist=True)
+            key = f"{split}_{name}{suffix}"
+            self.log(key, value, prog_bar=name == "auroc", sync_dist=True, add_dataloader_idx=False)
 
     # Checkpoints. The vocabulary is kept out of the hyperparameters, which loggers publish.
 
@@ -180,7 +211,8 @@ class Model(LightningModule):
         name = settings.pop("name")
         kind = MODELS[name] if name in MODELS and issubclass(MODELS[name], cls) else cls
         model = kind(kind.Settings.parse(settings, "model"), Vocabulary(**checkpoint["vocabulary"]))
-        model.configure(OptimizerSettings.parse(saved["optimizer"]), saved["threshold"])
+        optimizer = OptimizerSettings(learning_rate=saved["learning_rate"], weight_decay=saved["weight_decay"])
+        model.configure(optimizer, saved["threshold"], saved["seed"])
         model.on_load_checkpoint(checkpoint)
         model.load_state_dict(checkpoint["state_dict"], strict=strict)
         return model.to(next(iter(checkpoint["state_dict"].values())).device)

@@ -1,5 +1,6 @@
 """Deep Patient: Miotto, Li, Kidd and Dudley, Scientific Reports 6, 2016, doi:10.1038/srep26094."""
 
+from collections.abc import Iterable
 from functools import partial
 
 import torch
@@ -10,7 +11,6 @@ from torch.nn.functional import binary_cross_entropy_with_logits, softplus
 from mlrl import errors
 from mlrl.cohort.vocabulary import Vocabulary
 from mlrl.data.batch import Batch
-from mlrl.data.datamodule import CohortDataModule
 from mlrl.models.base import Rate
 from mlrl.models.embedding import CodeEmbedding, sample_codes
 from mlrl.models.encoder import EncoderModel, Encoding
@@ -42,6 +42,7 @@ class DeepPatient(EncoderModel):
         # A sigmoid's slope is a quarter, so weights start four times as large as for a linear unit.
         std = 4 * width**-0.5
         self.embedding = CodeEmbedding(len(vocabulary), width, std)  # the first layer's weights
+        # Drawn as the first layer's are.
         self.deeper_weights = nn.ParameterList(CodeEmbedding(width, width, std).weight for _ in inputs[1:])
         self.encoder_biases = nn.ParameterList(torch.zeros(width) for _ in inputs)
         self.decoder_biases = nn.ParameterList(torch.zeros(size) for size in inputs)
@@ -107,21 +108,23 @@ class DeepPatient(EncoderModel):
     def outcome_stage(self) -> TrainingStage:
         return TrainingStage(OUTCOME, self.loss, [*self.head.parameters(), *self.time_effect.parameters()])
 
-    def setup(self, stage: str) -> None:
-        super().setup(stage)
-        data = self.trainer.datamodule  # type: ignore[attr-defined]
-        if stage == "fit" and not self.stage.is_pretraining and isinstance(data, CohortDataModule):
-            self.standardise(data)
+    def on_train_start(self) -> None:
+        if not self.stage.is_pretraining:
+            self.standardise(
+                self.datamodule.train.batches() if self.datamodule else self.trainer.train_dataloader or []
+            )
 
     @torch.no_grad()
-    def standardise(self, data: CohortDataModule) -> None:
+    def standardise(self, batches: Iterable[Batch]) -> None:
         """Measures the training samples' patient vectors, which no longer change once pretraining is over."""
         total = squares = torch.zeros(len(self.mean), dtype=torch.float64)
-        for batch in data.train.batches():
-            patient = self.encode(batch.to(self.device)).patient.cpu().double()
+        count = 0
+        for batch in batches:
+            patient = self.encode(self.on_device(batch)).patient.cpu().double()
             total = total + patient.sum(0)
             squares = squares + patient.square().sum(0)
-        mean = total / len(data.train)
-        variance = squares / len(data.train) - mean**2
+            count += len(batch)
+        mean = total / count
+        variance = squares / count - mean**2
         self.mean.copy_(mean)
         self.spread.copy_(variance.clamp(min=1e-8).sqrt())

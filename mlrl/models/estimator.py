@@ -40,13 +40,13 @@ class SklearnModel(ExactModel):
         self.fitted = self.estimator()
         parameters = self.fitted.get_params()
         unseeded = [key for key, value in parameters.items() if key.endswith("random_state") and value is None]
-        self.fitted.set_params(**dict.fromkeys(unseeded, data.seed))
+        self.fitted.set_params(**dict.fromkeys(unseeded, self.hparams["seed"]))
         self.fitted.fit(self._as_input(self.matrix(data.train)), data.train.label.astype(int))
         self.set_extra_state(self.get_extra_state())  # a model that would not load again fails now
 
     def log_odds(self, features: sparse.csr_matrix) -> Array:
         if self.fitted is None:
-            raise MlrlError(f"{type(self).__name__} has not been fitted. Call its fit(data) first.")
+            raise self.not_fitted()
         inputs = self._as_input(features)
         if hasattr(self.fitted, "predict_proba"):
             return logit(self.fitted.predict_proba(inputs)[:, 1].astype(np.float64).clip(SUREST, 1 - SUREST))

@@ -46,19 +46,24 @@ class ExactModel(Model):
         """The `features` of a whole split."""
         return stacked(histories, self.features)
 
+    def not_fitted(self) -> MlrlError:
+        return MlrlError(f"{type(self).__name__} has not been fitted. Call its fit(data) first.")
+
     def forward(self, batch: Batch) -> Output:
         logit = torch.from_numpy(np.asarray(self.log_odds(self.features(batch))))
         return Output(logit.to(batch.targets)[:, None])
 
     def setup(self, stage: str) -> None:
         if stage == "fit":
-            data = self.trainer.datamodule  # type: ignore[attr-defined]
-            if not isinstance(data, CohortDataModule):
+            if self.datamodule is None:
                 raise MlrlError(f"{type(self).__name__} is fitted on all samples at once. Give fit the datamodule.")
-            self.fit(data)
+            self.check_vocabulary(self.datamodule.vocabulary.digest)
+            self.fit(self.datamodule)
 
     def configure_optimizers(self) -> None:
         return None
 
     def training_step(self, batch: Batch, batch_idx: int = 0) -> None:
+        placeholder: Any = self.optimizers()
+        placeholder.step()  # it changes nothing, but Lightning saves no checkpoint before a step
         self.trainer.should_stop = True

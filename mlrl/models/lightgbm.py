@@ -45,14 +45,14 @@ class BoostedTrees(ExactModel):
 
     def log_odds(self, features: sparse.csr_matrix) -> Array:
         if self.booster is None:
-            raise errors.MlrlError("model=lightgbm has not been fitted. Call its fit(data) first.")
+            raise self.not_fitted()
         return self.booster.predict(features, raw_score=True, num_threads=threads())
 
     def fit(self, data: CohortDataModule) -> None:
         parameters = self.settings.model_dump() | {
             "objective": "binary",
             "bagging_freq": 1,
-            "seed": data.seed,
+            "seed": self.hparams["seed"],
             "deterministic": True,
             "force_row_wise": True,
             "num_threads": threads(),

@@ -35,6 +35,8 @@ class Logistic(ExactModel):
         self.register_buffer("bias", torch.zeros(()))
 
     def log_odds(self, features: sparse.csr_matrix) -> Array:
+        if not (self.weight.any() or self.bias.any()):
+            raise self.not_fitted()
         return features @ self.weight.cpu().numpy() + self.bias.item()
 
     def fit(self, data: CohortDataModule) -> None:

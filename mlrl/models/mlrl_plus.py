@@ -76,7 +76,9 @@ class Members(nn.Module):
         """[V, M, W] without the discharge destination, which would give away a death in the visit, and with it."""
         codes = self.embedding(batch.distinct_tokens)
         rates, is_destination = self.dropout_rates[batch.tokens], self.is_destination[batch.tokens]
-        weights = _dropout_mask(rates, rates) if self.training else torch.ones_like(rates)
+        weights = torch.ones_like(rates)
+        if self.training:
+            weights = _dropout_mask(like=weights, rate=rates)
         stay = sum_by_visit(codes, batch.token_rank, batch, weights * ~is_destination) + self.visit_bias
         destination = sum_by_visit(codes, batch.token_rank, batch, weights * is_destination)
         return stay.relu().unflatten(1, self.shape), (stay + destination).relu().unflatten(1, self.shape)

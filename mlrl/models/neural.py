@@ -38,11 +38,6 @@ class TrainingStage:
     def is_pretraining(self) -> bool:
         return self.epochs is not None
 
-    @property
-    def in_parts(self) -> bool:
-        """Whether a large batch may be added up from parts. Pretraining's losses need not be means over samples."""
-        return not self.is_pretraining
-
 
 class NeuralModel(Model):
     """`Trainer.fit` trains it on the outcome or, inside `in_stage`, on that stage's loss. It logs `train_loss`."""
@@ -69,6 +64,14 @@ class NeuralModel(Model):
     def stage(self) -> TrainingStage:
         """The one that `Trainer.fit` runs."""
         return self._chosen_stage or self.outcome_stage()
+
+    def training_data(self) -> tuple[Reads, bool]:
+        """What the datamodule is to serve, and whether a large batch may come in parts.
+
+        Pretraining's losses need not be means over samples, and a subclass's own training_step expects one Batch.
+        """
+        adds_up_parts = type(self).training_step is NeuralModel.training_step
+        return self.stage.reads, adds_up_parts and not self.stage.is_pretraining
 
     @contextmanager
     def in_stage(self, stage: TrainingStage) -> Iterator[None]:
@@ -109,21 +112,22 @@ class NeuralModel(Model):
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         """AdamW, which without weight decay is Adam."""
-        stage, settings = self.stage, self.optimizer_settings
+        stage = self.stage
         matrices, vectors = self.parameter_groups()
         groups = [
-            {"params": matrices, "weight_decay": 0.0 if stage.is_pretraining else settings.weight_decay},
+            {"params": matrices, "weight_decay": 0.0 if stage.is_pretraining else self.hparams["weight_decay"]},
             {"params": vectors, "weight_decay": 0.0},
         ]
         # The fused kernel unscales gradients itself, so under mixed precision Lightning cannot clip them first.
         trainer = self._trainer
         clips_mixed = trainer and trainer.gradient_clip_val and isinstance(trainer.precision_plugin, MixedPrecision)
-        return torch.optim.AdamW(groups, stage.learning_rate or settings.learning_rate, fused=not clips_mixed)
+        return torch.optim.AdamW(groups, stage.learning_rate or self.hparams["learning_rate"], fused=not clips_mixed)
 
     def training_step(self, batch: Batch | list[Batch], batch_idx: int = 0) -> Tensor:
         parts = [batch] if isinstance(batch, Batch) else batch
         loss = self.loss_over(parts)
-        self.log("train_loss", loss, on_step=False, on_epoch=True, batch_size=sum(map(len, parts)), sync_dist=True)
+        samples = sum(map(len, parts))
+        self.log("train_loss", loss, prog_bar=True, on_step=False, on_epoch=True, batch_size=samples, sync_dist=True)
         return loss
 
     def loss_over(self, parts: list[Batch]) -> Tensor:

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from mlrl.arrays import Array
-from mlrl.cohort.task import Task
-from mlrl.config import A_FILE, data_settings, is_path_key
+from mlrl.config import data_settings, without_files
 from mlrl.data.datamodule import CohortDataModule
 from mlrl.evaluation.calibration import Calibration
 from mlrl.evaluation.threshold import choose_threshold
 from mlrl.models.base import Model
+from mlrl.models.checks import check_independence
 from mlrl.scoring.card import ModelCard
 from mlrl.scoring.profile import fit_profile
 from mlrl.scoring.saved import SavedModel, logits_of
@@ -23,24 +23,19 @@ def calibrated(
     `settings` are the run's, flat and free of paths. Without `platt`, and for a smoke test, scores stay as they are.
     """
     cohort = data.cohort
+    check_independence(module, data.val)
     label, logits = data.val.label, logits_of(module, data.val)
     calibration = Calibration.fit(label, logits) if platt and not cohort.is_smoke_test else Calibration()
     probability = calibration(logits)
     card = ModelCard(
         model=dict(module.hparams["model"]),
-        task=_without_files(cohort.task),
+        task=without_files(cohort.task),
         tokenizer=cohort.tokenizer,
         synthetic=cohort.metadata.synthetic,
-        threshold=choose_threshold(module.threshold_rule, label, probability),
+        threshold=choose_threshold(module.hparams["threshold"], label, probability),
         calibration=calibration,
         layout=data_settings(settings, cohort.settings.fold),
         conventions=cohort.metadata.conventions,
         profile=fit_profile(cohort),
     )
     return SavedModel(card, module), probability
-
-
-def _without_files(task: Task) -> dict[str, Any]:
-    """The task's keys. Of a file, or a frame in its place, they say only that there was one."""
-    files = {key for key, value in task if is_path_key(key) and value is not None}
-    return task.model_dump(mode="json", exclude=files) | dict.fromkeys(files, A_FILE)

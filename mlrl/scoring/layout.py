@@ -46,7 +46,9 @@ def source_for(card: ModelCard, stated: Mapping[str, Any]) -> Source:
     if saved.get("name", name) == name:
         kind = SOURCES[name]
         own_keys = kind.model_fields.keys() - Source.model_fields.keys() - set(kind.not_remembered)
-        remembered = {key: saved[key] for key in saved.keys() & {*own_keys, "pad_codes"} if saved[key] != A_FILE}
+        remembered = {
+            key: saved[key] for key in saved.keys() & {*own_keys, "pad_codes"} if A_FILE not in str(saved[key])
+        }
     if name == "table":
         _check_columns_are_read(stated.get("columns") or {}, saved, card)
         remembered["saved_columns"] = _saved_columns(saved, card)

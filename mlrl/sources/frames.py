@@ -35,6 +35,11 @@ def read_frames(
     """See `Records.from_frames`."""
     if unsupported := keys.keys() & {"columns", "visit_ids_per_patient", "path"}:
         raise MlrlError(f"Records.from_frames takes no {min(unsupported)}. Give its columns, and distinct visit ids.")
+    if of_the_model := keys.keys() & {"code_level", "icd_map"}:
+        raise MlrlError(
+            f"Records keep their full codes. Give data.{min(of_the_model)} where a model is trained or used."
+        )
+    visit_frame, event_frame, patient_frame = _in_one_time_zone([visit_frame, event_frame, patient_frame])
     shared = source.model_dump(include=set(Source.model_fields)) if source else {"name": "frames", "features": "all"}
     settings = TableLayout.parse({**shared, **keys}, "data")
     table = _scan("visits", visit_frame, REQUIRED, [role for role in OPTIONAL if role != "icd_version"])
@@ -46,6 +51,10 @@ def read_frames(
 
     feature = _features(events)
     visit = events["visit_id"].ids(optional=True).ids_in(visits.id)
+    if (visit == BLANK).all():
+        events["visit_id"].refuse(
+            visit == BLANK, "is no visit_id of visits, and nor is any other. Spell the ids alike."
+        )
     (time,) = parse_dates([events["time"]], settings, metadata)
 
     def read(name: str) -> list[Codes]:
@@ -57,6 +66,19 @@ def read_frames(
     names = {*feature.values.to_pylist(), "encounter"}
     readers: dict[str, Callable[[], list[Codes]]] = {name: partial(read, name) for name in names}
     return assemble(settings, patients, visits, readers, metadata)
+
+
+def _in_one_time_zone(frames: list[Any]) -> list[Any]:
+    """Times are read by their clock, so those that know their zone are first brought to that of the first."""
+    zone, converted = None, []
+    for frame in frames:
+        if isinstance(frame, pd.DataFrame):
+            frame = frame.copy(deep=False)
+            for name in frame.select_dtypes("datetimetz"):
+                zone = zone or frame[name].dt.tz
+                frame[name] = frame[name].dt.tz_convert(zone)
+        converted.append(frame)
+    return converted
 
 
 def _scan(name: str, frame: pd.DataFrame, required: list[str], optional: Sequence[str]) -> Table:

@@ -103,19 +103,25 @@ class Metadata:
         """With counts and notes of its own."""
         return replace(self, excluded=self.excluded.copy(), noted=self.noted.copy(), notes=self.notes.copy())
 
-    def exclude(self, reason: str, rows: Array) -> None:
-        if count := int(np.count_nonzero(rows)):
-            self.excluded[reason] += count
+    def exclude(self, reason: str, rows: Array | int) -> None:
+        """Counts what is left out. `rows` is a mask of them, or their number."""
+        _count(self.excluded, reason, rows)
 
-    def note(self, reason: str, rows: Array) -> None:
-        if count := int(np.count_nonzero(rows)):
-            self.noted[reason] += count
+    def note(self, reason: str, rows: Array | int) -> None:
+        """Counts what is kept though it is odd."""
+        _count(self.noted, reason, rows)
 
     def observe(self, **conventions: object) -> None:
         self.conventions = self.conventions.model_copy(update=conventions)
 
 
-@dataclass(frozen=True)
+def _count(counts: Counter[str], reason: str, rows: Array | int) -> None:
+    count = rows if isinstance(rows, int) else int(np.count_nonzero(rows))
+    if count:
+        counts[reason] += count
+
+
+@dataclass(frozen=True, repr=False)
 class Records:
     """Patients are in id order; visits are ordered by patient, when their end was known, admission and id."""
 
@@ -123,6 +129,10 @@ class Records:
     visits: Visits
     events: Events
     metadata: Metadata
+
+    def __repr__(self) -> str:
+        sizes = f"{len(self.patients):,} patients, {len(self.visits):,} visits, {len(self.events):,} events"
+        return f"Records({sizes}: {', '.join(self.metadata.features)})"
 
     @property
     def tells_how_stays_end(self) -> bool:

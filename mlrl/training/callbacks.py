@@ -10,7 +10,13 @@ import torch
 from hydra.errors import InstantiationException
 from hydra.utils import instantiate
 from pytorch_lightning import Callback, LightningModule, Trainer
-from pytorch_lightning.callbacks import Checkpoint, EarlyStopping, ModelCheckpoint, TQDMProgressBar
+from pytorch_lightning.callbacks import (
+    Checkpoint,
+    EarlyStopping,
+    ModelCheckpoint,
+    StochasticWeightAveraging,
+    TQDMProgressBar,
+)
 from pytorch_lightning.callbacks.progress.tqdm_progress import Tqdm
 
 from mlrl.errors import MlrlError
@@ -33,7 +39,14 @@ class SeedEachEpoch(Callback):
 
 
 class ResumeAtNextEpoch(Callback):
-    """Hides max_steps while a checkpoint is restored. With it set, Lightning would count the saved epoch twice."""
+    """Mends two things that Lightning gets wrong on resuming from the end of an epoch.
+
+    With max_steps set it would count that epoch twice, so the limit is hidden while the checkpoint is restored. And a
+    checkpoint is written before a scheduler that watches a metric takes its step, so that step is made up for.
+    """
+
+    def __init__(self) -> None:
+        self.steps_due: dict[int, float] = {}  # by scheduler, the metric's value
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.max_steps = trainer.max_steps
@@ -41,6 +54,18 @@ class ResumeAtNextEpoch(Callback):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         trainer.fit_loop.epoch_loop.max_steps = self.max_steps
+        for number, value in self.steps_due.items():
+            trainer.lr_scheduler_configs[number].scheduler.step(value)  # type: ignore[arg-type]
+
+    def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
+        checkpoint["steps_due"] = {}
+        for number, config in enumerate(trainer.lr_scheduler_configs):
+            is_due = config.interval == "epoch" and (trainer.current_epoch + 1) % config.frequency == 0
+            if config.reduce_on_plateau and is_due and config.monitor in trainer.callback_metrics:
+                checkpoint["steps_due"][number] = float(trainer.callback_metrics[config.monitor])
+
+    def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
+        self.steps_due = checkpoint["steps_due"]
 
 
 class QuietWorkers(Callback):
@@ -74,14 +99,14 @@ class AurocEarlyStopping(EarlyStopping):
 class BestCheckpoint(ModelCheckpoint):
     """Asks Progress which weights are best, since Lightning forgets that when a run's folder has moved."""
 
-    def __init__(self, progress: Progress, folder: Path) -> None:
+    def __init__(self, progress: Progress, folder: Path, weights_only: bool) -> None:
         path = best_checkpoint(folder)
         super().__init__(
             path.parent,
             path.stem,
             monitor="val_auroc",
             mode="max",
-            save_weights_only=True,
+            save_weights_only=weights_only,
             save_on_train_epoch_end=False,
             enable_version_counter=False,
         )
@@ -108,11 +133,12 @@ class ValidateLastWeights(Checkpoint):
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
-        last_batch_of_all = trainer.is_last_batch and trainer.current_epoch + 1 == trainer.max_epochs
-        at_a_limit = last_batch_of_all or trainer.global_step == trainer.max_steps
-        if at_a_limit or trainer.should_stop:
-            trainer.check_val_every_n_epoch = 1  # Lightning validates on stopping, but only in such an epoch
-        if at_a_limit:
+        epochs_done = trainer.current_epoch + (1 if trainer.is_last_batch else 0)
+        at_a_limit = epochs_done == trainer.max_epochs or trainer.global_step == trainer.max_steps
+        may_stop = epochs_done >= (trainer.min_epochs or 0) and trainer.global_step >= (trainer.min_steps or 0)
+        if at_a_limit or (trainer.should_stop and may_stop):
+            # Training ends here, so the intervals have done their work.
+            trainer.check_val_every_n_epoch = 1
             trainer.val_check_batch = 1
 
 
@@ -125,14 +151,19 @@ class StageProgressBar(TQDMProgressBar):
 
     def init_train_tqdm(self) -> Tqdm:
         return Tqdm(
-            file=sys.stderr, leave=False, dynamic_ncols=True, disable=self.is_disabled, bar_format=self.BAR_FORMAT
+            desc=self.stage,
+            file=sys.stderr,
+            leave=False,
+            dynamic_ncols=True,
+            disable=self.is_disabled,
+            bar_format=self.BAR_FORMAT,
         )
 
     def init_validation_tqdm(self) -> Tqdm:
         return Tqdm(disable=True)
 
     def on_train_epoch_start(self, trainer: Trainer, *arguments: Any) -> None:
-        super().on_train_epoch_start(trainer, *arguments)
+        self.train_progress_bar.reset(self.total_train_batches)
         self.train_progress_bar.set_description(f"{self.stage}, epoch {trainer.current_epoch + 1}")
 
     def get_metrics(self, trainer: Trainer, pl_module: LightningModule) -> dict[str, Any]:
@@ -141,6 +172,8 @@ class StageProgressBar(TQDMProgressBar):
 
 def users_callbacks(config: Mapping[str, Any]) -> list[Callback]:
     """One for each entry under `callbacks`, as Hydra instantiates it. A null entry is left out."""
+    if "_target_" in config:
+        raise MlrlError("A callback needs a name, with its _target_ below it. See conf/callbacks/lr_monitor.yaml.")
     callbacks = []
     for name, entry in config.items():
         if entry is None:
@@ -158,5 +191,10 @@ def users_callbacks(config: Mapping[str, Any]) -> list[Callback]:
             ) from None
         if not isinstance(callback, Callback):
             raise MlrlError(f"callbacks.{name} must be a pytorch_lightning.Callback, not {type(callback).__name__}.")
+        if isinstance(callback, StochasticWeightAveraging):
+            raise MlrlError(
+                f"callbacks.{name} is refused: StochasticWeightAveraging's weights are never validated, so a run would "
+                "not keep them. Use WeightAveraging."
+            )
         callbacks.append(callback)
     return callbacks

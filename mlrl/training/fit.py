@@ -34,6 +34,7 @@ class Fitting:
 
     trainer: Mapping[str, Any]  # the `trainer` keys
     folder: Path
+    patience: int
     callbacks: Sequence[Callback] = ()  # the user's, which join the outcome stage
     logger: Logger | None = None
     private: bool = False  # for curves.csv
@@ -55,20 +56,23 @@ def fit(model: Model, data: CohortDataModule, fitting: Fitting) -> Progress:
 
 
 def _fit_stages(model: NeuralModel, data: CohortDataModule, fitting: Fitting) -> Progress:
-    pretraining, last = model.pretraining_stages(), last_checkpoint(fitting.folder)
-    # A stage's number only seeds it. These numbers keep each seed's results what they have been.
-    numbered = [*enumerate(pretraining), (len(pretraining) + 1, model.outcome_stage())]
-    progress, resume_from, started = Progress(), None, time.monotonic()
+    stages, last = [*model.pretraining_stages(), model.outcome_stage()], last_checkpoint(fitting.folder)
+    names = [stage.name for stage in stages]
+    if len(set(names)) < len(names):
+        raise MlrlError(f"Each training stage needs a name of its own, and these are {', '.join(names)}.")
+    progress, first_stage, resume_from, started = Progress(), 0, None, time.monotonic()
     if last.exists():
         upgrade_checkpoints(model, fitting.folder)
         saved = read_checkpoint(last)
         progress, resume_from = Progress(**saved["progress"]), last
-        started -= saved["callbacks"].get("Timer", {}).get("time_elapsed", {}).get("train", 0)
-        names = [stage.name for _, stage in numbered]
-        numbered = numbered[names.index(progress.rows[-1]["stage"]) :]
+        first_stage = names.index(progress.rows[-1]["stage"])
+        if "Timer" in saved["callbacks"]:
+            started -= saved["callbacks"]["Timer"]["time_elapsed"]["train"]
 
-    for number, stage in numbered:
-        stage_callbacks = _callbacks(stage, progress, model.optimizer_settings.patience, fitting)
+    for position, stage in enumerate(stages[first_stage:], first_stage):
+        # The number only seeds the stage. Changing it would change what each seed gives.
+        number = position if stage.is_pretraining else position + 1
+        stage_callbacks = _callbacks(stage, progress, fitting)
         stage_callbacks += [callbacks.SeedEachEpoch(data.seed, number), *_timer(fitting, time.monotonic() - started)]
         if isinstance(fitting.logger, PrivateWandbLogger):
             fitting.logger.stage = stage.name
@@ -82,7 +86,7 @@ def _fit_stages(model: NeuralModel, data: CohortDataModule, fitting: Fitting) ->
     return progress
 
 
-def _callbacks(stage: TrainingStage, progress: Progress, patience: int, fitting: Fitting) -> list[Callback]:
+def _callbacks(stage: TrainingStage, progress: Progress, fitting: Fitting) -> list[Callback]:
     chosen = [
         callbacks.QuietWorkers(),
         callbacks.ResumeAtNextEpoch(),
@@ -90,10 +94,11 @@ def _callbacks(stage: TrainingStage, progress: Progress, patience: int, fitting:
     ]
     if not stage.is_pretraining:
         chosen += [
-            callbacks.AurocEarlyStopping(progress, patience),
+            callbacks.AurocEarlyStopping(progress, fitting.patience),
             *fitting.callbacks,
             callbacks.ValidateLastWeights(),
-            callbacks.BestCheckpoint(progress, fitting.folder),
+            # A callback that averages the weights puts its own only into a full checkpoint.
+            callbacks.BestCheckpoint(progress, fitting.folder, weights_only=not fitting.callbacks),
         ]
     return [*chosen, callbacks.LastCheckpoint(fitting.folder)]
 
@@ -112,7 +117,9 @@ def _check_stage_ran(stage: TrainingStage, progress: Progress, fitting: Fitting)
         return
     limit = fitting.trainer.get("max_time")
     cause = f"trainer.max_time={limit} ran out" if limit else "A callback stopped training"
-    raise MlrlError(f"{cause} before the stage '{stage.name}' began, so there is no result.")
+    raise MlrlError(
+        f"{cause} before the stage '{stage.name}' began, so there is no result. Start again in another folder."
+    )
 
 
 def _run(trainer: Trainer, model: NeuralModel, data: CohortDataModule, resume_from: Path | None) -> None:

@@ -21,14 +21,15 @@ def is_finished(folder: Path, identity: Identity, resuming: bool = False) -> boo
     if not (finished or resuming or last_checkpoint(folder).exists()):
         return False
     state = "a finished" if finished else "an interrupted"
-    saved: Identity = read_result(folder) if finished else read_run(folder)["identity"]
+    stored: Any = read_result(folder) if finished else read_run(folder)
+    saved: Identity = stored if finished else stored["identity"]
     ours, theirs = ({"seed": run["seed"], "data.fold": run["fold"], **run["settings"]} for run in (identity, saved))
     if changed := [key for key in ours | theirs if ours.get(key) != theirs.get(key)]:
         raise MlrlError(
             f"{folder} holds {state} run with {changed[0]}={theirs.get(changed[0])}, not {ours.get(changed[0])}. "
             "Choose another folder."
         )
-    if not same_fingerprints(saved, identity):
+    if not same_fingerprints(saved, stored.get("format", 1), identity):
         raise MlrlError(
             f"The data has changed since {folder} began {state} run, or a newer mlrl reads it differently. Restore "
             "it, or choose another folder."

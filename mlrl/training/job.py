@@ -16,9 +16,9 @@ from mlrl import __version__
 from mlrl.cohort.cohort import SMALLEST_GROUP, Cohort
 from mlrl.cohort.fingerprints import fingerprints
 from mlrl.cohort.splits import TEST, VAL
-from mlrl.config import NOT_THE_JOBS, RESULT_FILE, RESULT_FORMAT, shareable_settings
+from mlrl.config import A_FILE, NOT_THE_JOBS, RESULT_FILE, RESULT_FORMAT, shareable_settings
 from mlrl.data.datamodule import CohortDataModule
-from mlrl.errors import Settings
+from mlrl.errors import MlrlError, Settings
 from mlrl.evaluation.assessment import assess, predictions_table
 from mlrl.evaluation.metrics import metrics
 from mlrl.evaluation.threshold import ThresholdRule
@@ -26,7 +26,9 @@ from mlrl.files import write_json, write_table
 from mlrl.isolation import own_random_state, own_trainer_state, seed_everything
 from mlrl.models import build_model
 from mlrl.models.base import Model, OptimizerSettings
+from mlrl.models.checks import check_independence
 from mlrl.models.exact import ExactModel
+from mlrl.models.neural import NeuralModel
 from mlrl.results import Assessment, CohortDescription, Evaluation, Identity, Result
 from mlrl.scoring.calibrate import calibrated
 from mlrl.stored import read_result
@@ -68,10 +70,24 @@ class Job(Settings):
         """With the starting weights that this job's seed gives."""
         with own_random_state():
             seed_everything(self.seed)
-            model = build_model(self.model, data.vocabulary)
-            model.configure(self.optimizer, self.threshold)
+            model = build_model(self.model, data.vocabulary, self.optimizer, self.threshold, self.seed)
             model.initialise(data)
+            if isinstance(model, NeuralModel):
+                check_independence(model, data.val)  # before any training is spent on it
+            _check_loads_without_files(model)
         return model
+
+
+def _check_loads_without_files(model: Model) -> None:
+    """A saved model keeps no path, so its constructor may not need one."""
+    if A_FILE in model.hparams["model"].values():
+        try:
+            build_model(model.hparams["model"], model.vocabulary)
+        except (OSError, MlrlError) as error:
+            raise MlrlError(
+                f"{type(model).__name__} could not be loaded again, as a saved model keeps no path ({error}). Read its "
+                "files in initialise(data), into its weights or buffers."
+            ) from None
 
 
 def run_job(
@@ -94,7 +110,7 @@ def run_job(
     if callbacks and isinstance(model, ExactModel):
         print(f"model={job.model['name']} is fitted without a Trainer, so its run has no callbacks.", file=sys.stderr)
     if not is_first_process(job.trainer):
-        fit(model, data, Fitting(job.trainer, folder, callbacks))
+        fit(model, data, Fitting(job.trainer, folder, job.optimizer.patience, callbacks))
         return None
 
     private = _describes_too_few(job, cohort)
@@ -104,7 +120,9 @@ def run_job(
         write_table(folder / "splits.parquet", cohort.splits_table(), private=True)
         with _logger(job, cohort, identity, folder, group, private, continues) as logger:
             start = time.perf_counter()
-            progress = fit(model, data, Fitting(job.trainer, folder, callbacks, logger, private))
+            progress = fit(
+                model, data, Fitting(job.trainer, folder, job.optimizer.patience, callbacks, logger, private)
+            )
             seconds = round(time.perf_counter() - start, 2)
             result: Result = {
                 "format": RESULT_FORMAT,

@@ -26,6 +26,7 @@ def upgrade_checkpoints(model: NeuralModel, folder: Path) -> None:
             new["progress"] = {"rows": old["progress"]["epochs"], "stopping": old["progress"]["stage_finished"]}
             if old["progress"]["epochs"][-1]["stage"] != OUTCOME:  # format 1 set the base rate only after pretraining
                 new["state_dict"]["head.bias"] = model.state_dict()["head.bias"]
+            new["steps_due"] = {}
             new["optimizer_states"] = [_optimizer_state(model, old)]
         SafeCheckpoints().save_checkpoint(new, path)
 

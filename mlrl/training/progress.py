@@ -88,7 +88,8 @@ class RecordProgress(Callback):
         this_epoch = (self.stage, trainer.current_epoch + 1)
         rows = [row for row in self.progress.rows if (row["stage"], row["epoch"]) == this_epoch]
         for row in rows or [self._new_row(trainer)]:
-            row["train_loss"] = float(trainer.callback_metrics["train_loss"])
+            if "train_loss" in trainer.callback_metrics:  # a training_step of the user's may not log it
+                row["train_loss"] = float(trainer.callback_metrics["train_loss"])
         if trainer.is_global_zero:
             self.progress.write(self.folder, self.private)
 

@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -51,7 +52,7 @@ def check_trainer_settings(settings: Mapping[str, Any]) -> None:
         if reason := _refusal(key, value, known[key].default):
             raise MlrlError(f"trainer.{key}={value} is refused: {reason}.")
     try:
-        _construct(_with_strategy(settings), settings, logger=False)
+        _construct(settings, settings, logger=False)
     except MlrlError as error:
         raise _with_culprit(error, settings) from None
 
@@ -83,7 +84,7 @@ def _with_culprit(error: MlrlError, settings: Mapping[str, Any]) -> MlrlError:
     for key, value in reversed(list(settings.items())):
         rest = {other: settings[other] for other in settings if other != key}
         try:
-            _construct(_with_strategy(rest), rest, logger=False)
+            _construct(rest, rest, logger=False)
         except MlrlError:
             continue
         return MlrlError(f"{error}\nChange trainer.{key}={value}.")
@@ -99,7 +100,7 @@ def make_trainer(
 ) -> Trainer:
     """The Trainer for one stage. `max_time` is left to a Timer among the callbacks, as it spans the stages."""
     defaults = {"enable_progress_bar": sys.stderr.isatty(), "enable_model_summary": False, "num_sanity_val_steps": 0}
-    arguments = defaults | {key: value for key, value in _with_strategy(settings).items() if key != "max_time"}
+    arguments = defaults | {key: value for key, value in settings.items() if key != "max_time"}
     if stage.is_pretraining:
         arguments = {key: value for key, value in arguments.items() if key not in OF_THE_OUTCOME_STAGE}
         arguments |= {"max_epochs": stage.epochs, "limit_val_batches": 0}
@@ -115,20 +116,18 @@ def _construct(arguments: Mapping[str, Any], settings: Mapping[str, Any], **ours
     environment = [] if _is_launched(settings) else [LightningEnvironment()]
     ours |= {"plugins": [SafeCheckpoints(), *environment], "enable_autolog_hparams": False}
     try:
-        return Trainer(**{**arguments, **ours})
+        trainer = Trainer(**{**arguments, **ours})
+        # Lightning's plain ddp would start the whole command again in each process, a sweep included.
+        strategy = arguments.get("strategy", "auto")
+        is_plain_ddp = re.fullmatch("ddp(_find_unused.*)?", strategy) or (
+            strategy == "auto" and trainer.num_devices > 1
+        )
+        if is_plain_ddp and not _is_launched(settings):
+            spawning = re.sub("^(ddp|auto)", "ddp_spawn", strategy)
+            trainer = Trainer(**{**arguments, **ours, "strategy": spawning})
+        return trainer
     except (MisconfigurationException, RuntimeError, TypeError, ValueError) as error:
         raise MlrlError(f"Lightning refuses the trainer settings: {error}") from None
-
-
-def _with_strategy(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Lightning's plain ddp would start the whole command again in each process, a sweep included."""
-    strategy, devices = settings.get("strategy", "auto"), settings.get("devices", 1)
-    if _is_launched(settings) or not isinstance(strategy, str):
-        return dict(settings)
-    if strategy == "ddp" or strategy.startswith("ddp_find_unused"):
-        return {**settings, "strategy": strategy.replace("ddp", "ddp_spawn")}
-    several = isinstance(devices, int | list) and (len(devices) if isinstance(devices, list) else devices) > 1
-    return {**settings, "strategy": "ddp_spawn"} if strategy == "auto" and several else dict(settings)
 
 
 def is_first_process(settings: Mapping[str, Any]) -> bool:
