@@ -20,14 +20,8 @@ HARDWARE_KEYS = ("trainer.accelerator", "trainer.devices", "trainer.num_nodes", 
 NOT_THE_JOBS = ("resume", "reference", "protocol", "plugins")  # their work is done once the config is composed
 # Repeats of one experiment differ in the first two, and the rest only say where and how it ran.
 NOT_SETTINGS = ("seed", "data.fold", "hydra", "logger", "data.path", *NOT_THE_JOBS, *HARDWARE_KEYS)
-TRAINING_KEYS = (
-    "optimizer",
-    "trainer",
-    "callbacks",
-    "threshold",
-    "calibrate",
-    "protocol",
-)  # an experiment may set them
+# Those of train that an experiment may set, and that other commands pass over.
+TRAINING_KEYS = ("optimizer", "trainer", "callbacks", "threshold", "calibrate", "protocol")
 # Of the `data` keys: those that shaped a trained model, and those that choose whom to test.
 FIXED_BY_TRAINING = ("code_level", "features", "max_visits", "max_vocabulary", "fold", "split_seed")
 SPLIT_KEYS = ("splits", "test_after")
@@ -95,7 +89,9 @@ def _input_keys(config: Mapping[str, Any]) -> list[tuple[str, str]]:
     """The group and the name of each key that points at an input file. Their order is part of a job's name."""
     keys = [(group, name) for group in ("data", "task") for name in config.get(group) or {} if is_path_key(name)]
     keys.sort(key=lambda key: (key[0], key[1] != "path", key[1] != "splits"))
-    return [(group, name) for group, name in keys if config[group][name] and config[group][name] is not True]
+    return [
+        (group, name) for group, name in keys if config[group][name] and isinstance(config[group][name], str | Path)
+    ]
 
 
 def input_paths(config: Mapping[str, Any]) -> list[Path]:

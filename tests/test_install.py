@@ -52,5 +52,6 @@ for name in {[*NEURAL_MODELS, "visit_gru"]}:
     assert trainer.test(type(model).load_from_checkpoint("last.ckpt"), data) == trainer.test(model, data)
 api.train("model=visit_gru", "logger=csv", "trainer.max_epochs=1", "data=table", "data.path=visits.csv")
 """
-    script = "".join(code for code in blocks(page, "python") if not is_file(code)) + checks
+    examples = "".join(code for code in blocks(page, "python") if not is_file(code))
+    script = f"import torch; torch.manual_seed(0)\n{examples}{checks}"
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(site)}, check=True)

@@ -188,3 +188,11 @@ def test_moved_label_times_are_other_samples_and_midnight_in_a_frame_must_be_cle
     assert first.result["fingerprint"] != second.result["fingerprint"]
     with pytest.raises(api.MlrlError, match=r"200 lie on the day of a discharge"):
         api.cohort(data=table, labels=at_discharge.astype({"time": "M8[s]"}))
+
+
+@pytest.mark.parametrize("feature", ["diagnoses", "procedures", "drugs", "labs", "demographics", "encounter"])
+def test_frames_may_lack_a_feature_that_a_model_reads(feature):
+    other = "labs" if feature == "drugs" else "drugs"
+    records = api.Records.from_frames(VISITS, events_frame(("1", other, "x")), features=[feature, other])
+    assert records.events.feature.among([other]).sum() == 1
+    assert (feature in records.metadata.features) == (feature == "encounter")  # which the dates give

@@ -108,10 +108,11 @@ class Model(LightningModule):
 
     # Validation, test and prediction.
 
-    def on_before_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
+    def _check_batch(self, batch: Any, *_: Any, **__: Any) -> None:
         first = batch[0] if isinstance(batch, list) else batch
         self.check_vocabulary(getattr(first, "vocabulary_digest", None))
-        return batch
+
+    on_train_batch_start = on_validation_batch_start = on_test_batch_start = on_predict_batch_start = _check_batch
 
     def check_vocabulary(self, digest: str | None) -> None:
         if digest not in (None, self.vocabulary.digest):

@@ -63,9 +63,10 @@ def read_frames(
         parts = [replace(part, visit=visit[rows[part.visit]], time=time[rows[part.visit]]) for part in parts]
         return [*parts, text_codes(DESTINATION, visit_of_row, table[DESTINATION])] if name == "encounter" else parts
 
-    names = {*feature.values.to_pylist(), "encounter"}
-    readers: dict[str, Callable[[], list[Codes]]] = {name: partial(read, name) for name in names}
-    return assemble(settings, patients, visits, readers, metadata)
+    # Every feature has its place, so that one patient who has no drugs can be scored by a model that reads them.
+    readers: dict[str, Callable[[], list[Codes]]] = {name: partial(read, name) for name in get_args(Feature)}
+    empty = readers.keys() - set(feature.values.to_pylist())
+    return assemble(settings, patients, visits, readers, metadata, empty)
 
 
 def _in_one_time_zone(frames: list[Any]) -> list[Any]:
