@@ -2,7 +2,7 @@
 path: null # the file or folder to read
 code_level: category # how much of an ICD code is read: category, first3 or full
 features: [diagnoses] # what a model reads; more of procedures, drugs, labs, demographics, encounter; or all
-icd_map: null # CMS's equivalence file, to read ICD-10 as ICD-9
+icd_map: null # true reads ICD-10 as ICD-9, by CMS's mapping; or a file with another edition of it
 end: null # the last day of follow-up; found from the records if null
 shifted_dates: null # true if each patient's dates were moved; MIMIC is recognised
 follow_up_days: null # for how long after a discharge deaths are known, if not until the end

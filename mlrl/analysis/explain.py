@@ -63,7 +63,7 @@ def explain(inputs: Inputs, histories: Histories) -> pd.DataFrame:
         visit_number=ranges(np.ones_like(histories.lengths), histories.lengths)[step],
         discharged=inputs.records.visits.discharged[visits[step]],
         code=code,
-        name=code.map(inputs.records.metadata.names | model.card.tokenizer.names).astype("string"),
+        name=code.map(inputs.names(code.dropna().unique())).astype("string"),
         effect=calibration(logit[own]) - calibration(without_code),
         effect_log_odds=calibration.slope * (logit[own] - without_code),
         visit_effect=(calibration(logit[sample]) - calibration(without_visit))[step],

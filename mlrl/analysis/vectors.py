@@ -14,6 +14,7 @@ from mlrl.scoring.inputs import Inputs
 from mlrl.scoring.risks import last_of_each_patient
 from mlrl.scoring.saved import SavedModel
 from mlrl.sources.chapters import chapter_of
+from mlrl.sources.icd_catalogue import icd_names
 
 
 def history_vectors(inputs: Inputs) -> Iterator[dict[str, pa.Table]]:
@@ -49,9 +50,10 @@ def code_vectors(model: SavedModel) -> pa.Table | None:
     vectors, tokens = model.module.code_vectors(), model.vocabulary.tokens[1:]
     if vectors is None:
         return None
+    names = icd_names(tokens) | model.card.tokenizer.names
     columns = {
         "code": tokens,
-        "name": list(map(model.card.tokenizer.names.get, tokens)),
+        "name": list(map(names.get, tokens)),
         "chapter": list(map(chapter_of, tokens)),
     }
     return _with_vectors(pd.DataFrame(columns, dtype="string"), vectors.detach().numpy()[1:])

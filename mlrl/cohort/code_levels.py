@@ -1,7 +1,9 @@
 """From a source's full ICD codes to those that a model reads: mapped to ICD-9 if asked, and cut to a level."""
 
+from bisect import bisect_left
 from collections import defaultdict
 from dataclasses import replace
+from os.path import commonprefix
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +12,9 @@ from mlrl.arrays import offsets_of, ranges
 from mlrl.errors import MlrlError
 from mlrl.sources.column import Column
 from mlrl.sources.icd import SHAPES
+from mlrl.sources.icd_catalogue import cms_equivalences
 from mlrl.sources.records import Events, Metadata
-from mlrl.sources.settings import CodeLevel
+from mlrl.sources.settings import CodeLevel, IcdMap
 
 CATEGORY_LENGTHS = {"icd9": 3, "icd10": 3, "icd9proc": 2, "icd10pcs": 3}
 
@@ -27,35 +30,68 @@ def at_level(code: str, level: CodeLevel) -> str:
     return f"{system}:{digits[:length]}"
 
 
-def mapped_to_icd9(events: Events, icd_map: Path, tally: Metadata) -> Events:
+def mapped_to_icd9(events: Events, icd_map: IcdMap, cut_codes_too: bool, tally: Metadata) -> Events:
     """Each ICD-10 diagnosis gives way to an event for each of its equivalents. One that has none stays."""
     if not events.code.matches("^icd(9|10):").any():
         raise MlrlError("data.icd_map is set, but no ICD diagnoses are read from this data. Leave it out.")
-    equivalents, codes = read_equivalences(icd_map), events.code.values.to_pylist()
-    is_mapped = events.code.among(list(equivalents))
+    mapping = Equivalences(read_equivalences(icd_map) if isinstance(icd_map, Path) else cms_equivalences())
+    codes = events.code.values.to_pylist()
+    found = [mapping.of(code, cut_codes_too) for code in codes]
+    is_mapped = events.code.spread([bool(targets) for targets in found], False)
     tally.note("ICD-10 rows mapped to ICD-9", is_mapped)
     tally.note("ICD-10 rows with no ICD-9 equivalent, kept as ICD-10", events.code.matches("^icd10:") & ~is_mapped)
 
-    targets = [equivalents.get(code, [code]) for code in codes]
+    targets = [equivalents or [code] for code, equivalents in zip(codes, found, strict=True)]
     targets_per_code = np.array([len(found) for found in targets])
     first_target, target_count = offsets_of(targets_per_code)[events.code.rows], targets_per_code[events.code.rows]
     mapped = Column.of([target for found in targets for target in found], ranges(first_target, target_count))
     return replace(events.take(np.repeat(np.arange(len(events)), target_count)), code=mapped)
 
 
-def read_equivalences(path: Path) -> dict[str, list[str]]:
-    """A CMS General Equivalence Mapping from ICD-10-CM to ICD-9-CM, with every target of each code."""
+class Equivalences:
+    """A General Equivalence Mapping, from its pairs of an ICD-10 and an ICD-9 code."""
+
+    def __init__(self, pairs: list[tuple[str, str]]) -> None:
+        self.targets: dict[str, list[str]] = {}
+        for source, target in pairs:
+            self.targets.setdefault(source, []).extend([] if target == "NODX" else [f"icd9:{target}"])
+        self.listed = sorted(self.targets)
+
+    def of(self, code: str, cut_codes_too: bool) -> list[str]:
+        """The ICD-9 equivalents of a code such as icd10:I509. With `cut_codes_too`, also of one that is not listed."""
+        system, _, digits = code.partition(":")
+        if system != "icd10":
+            return []
+        if digits in self.targets or not cut_codes_too:
+            return self.targets.get(digits, [])
+        # A code that is newer than the mapping is read as its nearest parent.
+        for length in range(len(digits), CATEGORY_LENGTHS[system] - 1, -1):
+            if equivalents := self._of_parent(digits[:length]):
+                return equivalents
+        return []
+
+    def _of_parent(self, parent: str) -> list[str]:
+        """Where most of its codes lead. If it has unspecified ones, they decide, as they are the commonest in use."""
+        below = self.listed[bisect_left(self.listed, parent) : bisect_left(self.listed, f"{parent}~")]
+        unspecified = [code for code in below if code.startswith(f"{parent}9") and self.targets[code]]
+        by_category = defaultdict(list)
+        for code in unspecified or below:
+            for target in self.targets[code]:
+                by_category[at_level(target, "category")].append(target)
+        most = max(map(len, by_category.values()), default=0)
+        return [commonprefix(targets) for targets in by_category.values() if len(targets) == most]
+
+
+def read_equivalences(path: Path) -> list[tuple[str, str]]:
+    """The pairs of codes in a file of CMS's, from ICD-10-CM to ICD-9-CM."""
     try:
         rows = [line.split() for line in path.read_text(encoding="utf-8-sig").upper().splitlines() if line.strip()]
     except (OSError, UnicodeError) as error:
         raise MlrlError(f"Cannot read data.icd_map={path}: {error}") from None
-    mapping = defaultdict(list)
     for row in rows or [[]]:
         if len(row) != 3 or not SHAPES[10].fullmatch(row[0]) or not (SHAPES[9].fullmatch(row[1]) or row[1] == "NODX"):
             raise MlrlError(
                 f"data.icd_map={path} has the line {' '.join(row)[:60]!r}. Expected an ICD-10 code, an ICD-9 code "
                 "and flags, separated by spaces, as in CMS's 2018_I10gem.txt."
             )
-        if row[1] != "NODX":
-            mapping[f"icd10:{row[0]}"].append(f"icd9:{row[1]}")
-    return dict(mapping)
+    return [(source, target) for source, target, _ in rows]

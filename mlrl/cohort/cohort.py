@@ -89,7 +89,7 @@ def build_cohort(records: Records, task: Task, source: Source, settings: CohortS
     tokenizer = Tokenizer(
         features=_features_for_the_model(source, metadata),
         code_level=source.code_level,
-        icd10_mapped=source.icd_map is not None,
+        icd10_mapped=bool(source.icd_map),
         reads_destination=task.is_forecast,
         max_visits=settings.max_visits,
     )

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import cached_property
-from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -15,20 +14,21 @@ from mlrl.errors import MlrlError, Settings
 from mlrl.sources.codes import field_in_unit
 from mlrl.sources.column import Column
 from mlrl.sources.records import DESTINATION, Events, Metadata, Records
-from mlrl.sources.settings import CodeLevel, Feature
+from mlrl.sources.settings import CodeLevel, Feature, IcdMap
 from mlrl.sources.times import known_at
 
 MAX_TOKENS_PER_VISIT = 2_000
 
 
 class Tokenizer(Settings):
-    """The first five fields are chosen, and `fit` gives the rest."""
+    """The first fields are chosen, and `fit` gives the rest."""
 
     features: list[Feature]
     code_level: CodeLevel
     icd10_mapped: bool
     reads_destination: bool  # where a patient went after a stay, which gives away the outcome of all but forecasts
     max_visits: int
+    maps_cut_codes: bool = True
     # Fitted:
     tokens: list[str] = Field(default_factory=lambda: [UNKNOWN_TOKEN])
     bins: Bins = Field(default_factory=dict)
@@ -40,7 +40,7 @@ class Tokenizer(Settings):
     def vocabulary(self) -> Vocabulary:
         return Vocabulary(self.tokens, self.bins)
 
-    def select(self, records: Records, icd_map: Path | None, tally: Metadata) -> Events:
+    def select(self, records: Records, icd_map: IcdMap, tally: Metadata) -> Events:
         """The events that a model reads, coded as it reads them: those of `features` known by their visit's end."""
         events = records.events
         wanted = events.feature.among(self.features)
@@ -52,7 +52,7 @@ class Tokenizer(Settings):
         events = _only(events, wanted & ~late)
 
         if icd_map:
-            events = mapped_to_icd9(events, icd_map, tally)
+            events = mapped_to_icd9(events, icd_map, self.maps_cut_codes, tally)
         events = _with_units_apart(replace(events, code=events.code.map(lambda code: at_level(code, self.code_level))))
         unfinished = records.open_stays[events.visit]
         tally.exclude("tokens of a stay with no discharge", len(_distinct(events, unfinished, records)[0]))
@@ -83,7 +83,7 @@ class Tokenizer(Settings):
         }
         return self.model_validate(self.model_dump() | fitted), visit_tokens
 
-    def tokenize(self, records: Records, icd_map: Path | None, tally: Metadata) -> VisitTokens:
+    def tokenize(self, records: Records, icd_map: IcdMap, tally: Metadata) -> VisitTokens:
         """Every visit's tokens, under the bins of training."""
         return VisitTokens.of(self.select(records, icd_map, tally), self.bins, len(records.visits))
 

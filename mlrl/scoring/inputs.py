@@ -1,9 +1,8 @@
 """Preparing new records for a saved model by the same steps as in training, and refusing what it cannot read."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -19,7 +18,9 @@ from mlrl.scoring import profile
 from mlrl.scoring.profile import DIAGNOSIS_FIELDS, FEWEST_PATIENTS, NEARLY_ALWAYS
 from mlrl.scoring.saved import SavedModel
 from mlrl.scoring.shifts import shifts
+from mlrl.sources.icd_catalogue import icd_names
 from mlrl.sources.records import Records
+from mlrl.sources.settings import IcdMap
 
 MOST_UNKNOWN, MOST_FOREIGN = 0.5, 0.2
 
@@ -37,7 +38,7 @@ class Inputs:
 
     @classmethod
     def prepare(
-        cls, model: SavedModel, records: Records, accepted: Collection[str] = (), icd_map: Path | None = None
+        cls, model: SavedModel, records: Records, accepted: Collection[str] = (), icd_map: IcdMap = None
     ) -> Self:
         """Refuses data that breaks the model's contract as a whole.
 
@@ -47,7 +48,7 @@ class Inputs:
         records = replace(records, metadata=metadata)
         tokens = card.tokenizer.tokenize(records, icd_map, metadata)
         unknown = model.vocabulary.encode(tokens) == UNKNOWN
-        _check_code_systems(model, records, tokens, is_mapped=icd_map is not None)
+        _check_code_systems(model, records, tokens, is_mapped=bool(icd_map))
         _check_values_known(model, records, tokens, unknown, accepted)
         metadata.notes += profile.check_fields(card.profile, records, tokens, accepted)
         profile.check_scales(card.profile, records, tokens, accepted)
@@ -74,6 +75,10 @@ class Inputs:
             reason = f"{field} has a value that the model never saw (see accept_fields)"
             found.append(Exclusion(f"samples in which {reason}", reason, unseen))
         return found
+
+    def names(self, tokens: Iterable[str]) -> dict[str, str]:
+        """What those of the tokens that have a name are called: by the model, else by this data, else by ICD."""
+        return icd_names(tokens) | self.records.metadata.names | self.model.card.tokenizer.names
 
     def histories(self, anchors: Anchors) -> Histories:
         return Histories.ending_at(self.store, anchors.last, anchors.days_since_visit(self.records))
@@ -120,7 +125,7 @@ def _check_code_systems(model: SavedModel, records: Records, tokens: VisitTokens
         known = " and ".join(field for field in DIAGNOSIS_FIELDS if field in model.vocabulary.fields) or "no"
         raise MlrlError(
             f"{share:.0%} of these diagnoses are {' or '.join(foreign)} codes, and the model knows {known} codes. "
-            "For an ICD-9 model, map ICD-10 with data.icd_map=FILE."
+            "For an ICD-9 model, map ICD-10 with data.icd_map=true."
         )
 
 

@@ -49,6 +49,8 @@ def source_for(card: ModelCard, stated: Mapping[str, Any]) -> Source:
         remembered = {
             key: saved[key] for key in saved.keys() & {*own_keys, "pad_codes"} if A_FILE not in str(saved[key])
         }
+    if saved.get("icd_map") is True:
+        remembered["icd_map"] = True
     if name == "table":
         _check_columns_are_read(stated.get("columns") or {}, saved, card)
         remembered["saved_columns"] = _saved_columns(saved, card)

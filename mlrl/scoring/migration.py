@@ -56,6 +56,7 @@ def card_from_format_1(card: Mapping[str, Any], result: Result | None) -> dict[s
     tokenizer = {
         **{key: card[key] for key in ("features", "code_level", "icd10_mapped", "max_visits", "bins")},
         "reads_destination": task.is_forecast,
+        "maps_cut_codes": not card["icd10_mapped"],  # or it knows them as they are
         "tokens": _respelled(card["tokens"]),
         "names": {token: name for token, name in card["names"].items() if not re.match(FIRST_CODES_NAME, name)},
         "days_since_visit": (0.0, 0.0),  # every sample lay at its last visit's end

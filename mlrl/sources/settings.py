@@ -10,6 +10,7 @@ from mlrl.errors import Settings
 Feature = Literal["diagnoses", "procedures", "drugs", "labs", "demographics", "encounter"]
 CodeLevel = Literal["category", "first3", "full"]
 UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
+IcdMap = bool | UserPath | None  # true for the mapping that comes with mlrl
 Names = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str | int) else value or [])]
 
 

@@ -10,7 +10,7 @@ from pydantic import PositiveInt, field_validator
 
 from mlrl.errors import MlrlError, Settings
 from mlrl.sources.records import Metadata, Records
-from mlrl.sources.settings import CodeLevel, Conventions, Feature, UserPath
+from mlrl.sources.settings import CodeLevel, Conventions, Feature, IcdMap, UserPath
 
 
 class Source(Settings):
@@ -20,7 +20,7 @@ class Source(Settings):
     path: UserPath | None = None
     code_level: CodeLevel = "category"
     features: list[Feature | Literal["all"]] = ["diagnoses"]  # noqa: RUF012 (pydantic copies defaults)
-    icd_map: UserPath | None = None
+    icd_map: IcdMap = None
     end: date | None = None
     shifted_dates: bool | None = None
     follow_up_days: PositiveInt | None = None
