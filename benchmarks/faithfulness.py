@@ -23,7 +23,7 @@ data = read_run(run)["config"]["data"]
 inputs = Inputs.prepare(model, read_new_records(model.card, {"name": data["name"], "path": data["path"]})[0])
 tested = pd.read_parquet(run / "splits.parquet").query("split == 'test'")["patient_id"]
 histories, store = chosen_histories(inputs), inputs.store
-in_test = Column.of(inputs.records.patients.id).among(list(tested))[store.patient[histories.last]]
+in_test = Column.of(inputs.records.patients.id).among(list(tested))[store.steps.patient[histories.last]]
 histories = histories.take(np.flatnonzero(in_test & (histories.lengths >= 3)))
 
 visits = histories.visits()

@@ -45,7 +45,7 @@ with tempfile.TemporaryDirectory() as folder:
 epochs = [later - earlier for earlier, later in pairwise(ends)]
 epoch = statistics.mean(epochs[1:] or epochs)  # the first also warms up
 
-scored = Histories.ending_at(data.store, cohort.samples.last[:20_000])
+scored = Histories.ending_at(data.store, data.store.steps.last_read(cohort.samples)[:20_000])
 scoring = time.perf_counter()
 logits_of(model, scored)
 figures = {

@@ -53,6 +53,20 @@ def distinct_by_row(rows: Array, values: Array, row_count: int) -> tuple[Array, 
     return (keys % width).astype(np.int32), np.searchsorted(keys, np.arange(row_count + 1) * width)
 
 
+def rows_by_key(keys: Array) -> dict[int, Array]:
+    """The rows of each distinct key, which may not be negative."""
+    order = np.argsort(keys.astype(np.min_scalar_type(keys.max(initial=0))), kind="stable")  # narrow keys sort faster
+    offsets = offsets_of(np.bincount(keys))
+    return {key: order[offsets[key] : offsets[key + 1]] for key in np.flatnonzero(np.diff(offsets)).tolist()}
+
+
+def time_keys(owner: Array, times: Array) -> Array:
+    """Integers that sort by owner, then by time with NaT last. One search through them then serves every owner."""
+    reach = 2**35  # seconds on either side of 1970, over a thousand years
+    seconds = np.where(np.isnat(times), reach, times.astype("M8[s]", copy=False).view(np.int64))
+    return owner.astype(np.int64) * (2 * reach) + seconds.clip(-reach, reach - 1) + reach
+
+
 def earliest_by(owner: Array, times: Array, owner_count: int) -> Array:
     """Each owner's earliest time, or NaT if it has none."""
     return _extreme_by(np.minimum, np.iinfo(np.int64).max, owner, times, owner_count)

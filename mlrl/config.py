@@ -15,7 +15,7 @@ CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / 
 RUN_FILE, RESULT_FILE, FAILURE_FILE = "run.json", "result.json", "failure.txt"
 RESULT_FORMAT, FAILURE_HEADING = 2, "This mlrl job failed."
 A_FILE = "a file"  # what a shareable file says in place of a path
-PATH_NAMES = re.compile(r"(^|_)(path|dir|file|folder)$|^(splits|icd_map|dirpath|filename)$")
+PATH_NAMES = re.compile(r"(^|_)(path|dir|file|folder)$|^(splits|layout|icd_map|dirpath|filename)$")
 HARDWARE_KEYS = ("trainer.accelerator", "trainer.devices", "trainer.num_nodes", "trainer.strategy")
 NOT_THE_JOBS = ("resume", "reference", "protocol", "plugins")  # their work is done once the config is composed
 # Repeats of one experiment differ in the first two, and the rest only say where and how it ran.
@@ -23,9 +23,16 @@ NOT_SETTINGS = ("seed", "data.fold", "hydra", "logger", "data.path", *NOT_THE_JO
 # Those of train that an experiment may set, and that other commands pass over.
 TRAINING_KEYS = ("optimizer", "trainer", "callbacks", "threshold", "calibrate", "protocol")
 # Of the `data` keys: those that shaped a trained model, and those that choose whom to test.
-FIXED_BY_TRAINING = ("code_level", "features", "max_visits", "max_vocabulary", "fold", "split_seed")
+FIXED_BY_TRAINING = ("code_level", "features", "max_visits", "max_vocabulary", "require_visit_id", "fold", "split_seed")
 SPLIT_KEYS = ("splits", "test_after")
-FEATURE_LISTS = ("procedures", "drugs", "labs", "demographics", "encounter")  # under a table's data.columns
+FEATURE_LISTS = (
+    "procedures",
+    "drugs",
+    "labs",
+    "measurements",
+    "demographics",
+    "encounter",
+)  # under a table's data.columns
 
 
 def is_path_key(key: str) -> bool:

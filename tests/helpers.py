@@ -11,7 +11,6 @@ import pandas as pd
 import pytest
 
 from mlrl import api
-from mlrl.cohort.cohort import history_lengths
 from mlrl.commands.common import load_cohort, plain
 from mlrl.config import CONF
 from mlrl.training.callbacks import LastCheckpoint
@@ -53,16 +52,17 @@ def samples_of(cohort):
     """{(patient, last visit): (label, each visit's tokens)}"""
     names, tokens, visits = cohort.tokens.names.to_pylist(), cohort.tokens, cohort.records.visits
     patient_ids, visit_ids = cohort.records.patients.id.to_pylist(), visits.id.to_pylist()
-    lengths = history_lengths(cohort.records, cohort.samples.last, cohort.settings.max_visits)
+    steps = tokens.steps.last_read(cohort.samples)
+    lengths = tokens.steps.reach(cohort.settings.max_visits)[steps]
     return {
         (patient_ids[visits.patient[last]], visit_ids[last]): (
             int(label),
             [
                 [names[i] for i in tokens.ids[tokens.offsets[v] : tokens.offsets[v + 1]]]
-                for v in range(last + 1 - length, last + 1)
+                for v in range(step + 1 - length, step + 1)
             ],
         )
-        for last, length, label in zip(cohort.samples.last, lengths, cohort.samples.label, strict=True)
+        for last, step, length, label in zip(cohort.samples.last, steps, lengths, cohort.samples.label, strict=True)
     }
 
 

@@ -91,7 +91,7 @@ def test_a_date_beside_a_clock_time_counts_in_calendar_days(cases, tmp_path):
     labels = labels_of(case(cases, "omop_mixed_clock_times", "task=readmission", "data.end=2021-01-01"))
     assert labels == {"12": 0, "22": 0, "31": 1, "32": 0, "41": 1, "42": 0}
     text = f"{HEAD}a,1,2020-01-01 18:00,2020-01-03,4280,,,\na,2,2020-01-10 23:00,2020-01-11 05:00,4280,,,\n"
-    codes = table_cohort(tmp_path, text, "task=readmission", "data.features=[encounter]").tokens.events
+    codes = table_cohort(tmp_path, text, "task=readmission", "data.features=[encounter]").tokens.selection
     assert codes.value.tolist() == [2, 0.25, 7]
 
 

@@ -102,7 +102,9 @@ def test_pretraining_reads_each_training_visit_once(planted_file):
     )
     histories = data.whole_histories()
     assert histories.visits().tolist() == training.tolist()
-    assert (data.store.patient[histories.last] == data.store.patient[histories.last + 1 - histories.lengths]).all()
+    assert (
+        data.store.steps.patient[histories.last] == data.store.steps.patient[histories.last + 1 - histories.lengths]
+    ).all()
     assert data.every_visit().last.tolist() == training.tolist()
     assert data.every_visit().targets.shape == (len(training), 1 + len(OUTCOMES))
 

@@ -149,7 +149,7 @@ def test_a_class_from_the_callers_own_process_needs_no_file():
     class Largest(api.EncoderModel):
         def __init__(self, settings, vocabulary):
             super().__init__(settings, vocabulary, width=8)
-            self.embedding = api.CodeEmbedding(len(vocabulary), 8)
+            self.embedding = api.CodeEmbedding(vocabulary, 8)
 
         def encode(self, batch):
             visits = (self.embedding(batch.codes).relu() * batch.code_mask[..., None]).amax(2)

@@ -58,19 +58,23 @@ def test_a_named_column_is_read_and_the_run_says_what_else_there_is(tmp_path, ml
 
 
 @pytest.mark.parametrize(
-    ("values", "refused"), [(["0.83", "1.2"], True), (["140", "<5"], True), (["50912", "2160-0"], False)]
+    ("values", "tokens"),
+    [
+        (["0.83", "1.2"], {"measurement:creatinine"}),
+        (["140", "<5"], {"measurement:creatinine"}),
+        (["50912", "2160-0"], {"abnormal_lab:50912", "abnormal_lab:2160-0"}),
+    ],
 )
-def test_labs_are_names_of_tests_and_not_their_results(tmp_path, values, refused):
+def test_results_under_labs_are_read_as_measurements(tmp_path, values, tokens):
     table = planted_table(30).assign(CREATININE=lambda frame: [values[row % 2] for row in frame.index])
-    if refused:
-        with pytest.raises(MlrlError, match="CREATININE, which holds numbers"):
-            table_cohort(tmp_path, table, "data.columns.labs=[CREATININE]")
-    else:
-        assert "abnormal_lab:50912" in table_cohort(tmp_path, table, "data.columns.labs=[CREATININE]").vocabulary.tokens
+    found = table_cohort(tmp_path, table, "data.columns.labs=[CREATININE]").vocabulary.tokens[1:]
+    assert {token for token in found if not token.startswith("icd9:")} == tokens
 
 
 def test_hundreds_of_whole_numbers_are_pointed_out(tmp_path):
     table = planted_table(100).assign(DRG=lambda frame: frame.index % 300)
+    declared = table_cohort(tmp_path, table, "data.columns.encounter=[DRG]", "data.columns.categories=[DRG]")
+    assert "drg:7" in declared.tokens.names.to_pylist() and not declared.metadata.notes
     assert (
         "DRG holds 300 different whole numbers"
         in table_cohort(tmp_path, table, "data.columns.encounter=[DRG]").metadata.notes[0]
@@ -159,8 +163,9 @@ def test_the_meds_demos_drugs_join_the_stays_that_they_fall_in(real_data):
     stays = pd.read_csv(real_data / "mimic4_demo/hosp/admissions.csv.gz", parse_dates=["admittime", "dischtime"])
     pairs = drugs.reset_index(drop=True).reset_index().merge(stays, on="subject_id")
     inside = pairs.query("admittime <= time <= dischtime")["index"].nunique()
-    assert len(drugs) == 14_180 == len(records.events) + records.metadata.excluded["drugs rows with no known visit"]
-    assert inside <= len(records.events) <= inside * 1.01  # the rest are dated at midnight on a day of admission
+    assert len(drugs) == 14_180 == len(records.events)
+    joined = (records.events.visit >= 0).sum()
+    assert inside <= joined <= inside * 1.01  # the rest are dated at midnight on a day of admission
 
 
 def test_meds_events_with_no_visit_id_are_placed_one_by_one(tmp_path):

@@ -207,8 +207,8 @@ def test_nothing_after_a_forecast_reaches_its_input(tmp_path, drawn, day, task):
     def inputs(frame):
         """Raw tokens and numbers, since the bins are fitted on other patients too."""
         cohort = table_cohort(tmp_path, with_a_dated_death(frame), f"task={task}", *RICH)
-        codes, visits = cohort.tokens.events, cohort.records.visits
-        entries = list(zip(codes.visit, codes.code.text().to_pylist(), map(str, codes.value), strict=True))
+        codes, visits = cohort.tokens.selection, cohort.records.visits
+        entries = list(zip(codes.steps.visit[codes.step], codes.code.text().to_pylist(), map(str, codes.value), strict=True))
         return {
             visits.id[last].as_py(): sorted(
                 (visits.id[v].as_py(), *entry)

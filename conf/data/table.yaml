@@ -1,12 +1,10 @@
 defaults:
   - /source@_here_
+  - /extract@_here_
   - _self_
 
 name: table
 features: ${features_named_in:${.columns}} # diagnoses, and those whose columns are listed below
-icd_version: null # 9, 10 or other; found from the codes if null
-ub04: null # whether discharged_to holds UB-04 statuses, in which 20 is died
-visit_ids_per_patient: false # true if each patient's visits are numbered afresh
 columns:
   patient_id: patient_id # the heading of the patient's id
   visit_id: visit_id # of the visit's id
@@ -26,5 +24,8 @@ columns:
   procedures: [] # headings of procedure codes
   drugs: [] # headings of drug names or codes
   labs: [] # headings that name abnormal tests
+  measurements: [] # headings of tests, whose cells hold results
   demographics: [] # headings of facts about the patient, as numbers or text
   encounter: [] # headings of facts about the visit, as numbers or text
+  categories: [] # those among the last two whose digits are no numbers
+  groups: [] # headings that results are reported by, such as race

@@ -9,7 +9,9 @@ import torch
 
 from mlrl.analysis.occlusion import occlude, single_codes
 from mlrl.arrays import ranges
-from mlrl.cohort.samples import Anchors, identify
+from mlrl.cohort.courses import COURSE
+from mlrl.cohort.samples import Anchors
+from mlrl.cohort.vocabulary import UNKNOWN
 from mlrl.data.histories import Histories
 from mlrl.errors import MlrlError
 from mlrl.scoring.inputs import Inputs
@@ -47,7 +49,10 @@ def chosen_histories(
 
 @torch.inference_mode()
 def explain(inputs: Inputs, histories: Histories) -> pd.DataFrame:
-    """A row for each code of each visit read. An empty visit has one row, with no code."""
+    """A row for each code of each visit read. An empty visit has one row, with no code.
+
+    For a model that reads measurements, the last columns hold each code's numbers, in the source's units.
+    """
     model = inputs.model
     parts = zip(*(occlude(model.module, batch) for batch in histories.batches()), strict=True)
     logit, attention, without_code, without_visit = (torch.cat(part).double().numpy() for part in parts)
@@ -55,21 +60,31 @@ def explain(inputs: Inputs, histories: Histories) -> pd.DataFrame:
     sample, sizes = np.repeat(np.arange(len(histories)), histories.lengths), np.diff(store.offsets)[visits]
     step, slot, removed = single_codes(sizes)
     calibration, own = model.card.calibration, sample[step]
-    token = np.append(store.tokens, 0)[store.offsets[visits[step]] + slot]
+    place = store.offsets[visits[step]] + slot
+    token = np.append(store.tokens, 0)[place]
     code = pa.array(model.vocabulary.tokens).take(pa.array(token, mask=removed == 0)).to_pandas()
-    return identify(
-        inputs.records,
-        visits[step],
-        visit_number=ranges(np.ones_like(histories.lengths), histories.lengths)[step],
-        discharged=inputs.records.visits.discharged[visits[step]],
-        code=code,
-        name=code.map(inputs.names(code.dropna().unique())).astype("string"),
-        effect=calibration(logit[own]) - calibration(without_code),
-        effect_log_odds=calibration.slope * (logit[own] - without_code),
-        visit_effect=(calibration(logit[sample]) - calibration(without_visit))[step],
-        attention=attention[step].astype(np.float32),
-        probability=calibration(logit[own]),
+    steps, records = store.steps, inputs.records
+    visit = steps.visit[visits[step]]
+    table = pd.DataFrame(
+        {
+            "patient_id": records.patients.id.take(steps.patient[visits[step]]).to_pandas(),
+            "visit_id": records.visits.id.take(pa.array(visit, mask=visit == BLANK)).to_pandas(),
+            "visit_number": ranges(np.ones_like(histories.lengths), histories.lengths)[step],
+            "discharged": np.where(visit == BLANK, steps.ended[visits[step]], records.visits.discharged[visit]),
+            "code": code,
+            "name": code.map(inputs.names(code.dropna().unique())).astype("string"),
+            "effect": calibration(logit[own]) - calibration(without_code),
+            "effect_log_odds": calibration.slope * (logit[own] - without_code),
+            "visit_effect": (calibration(logit[sample]) - calibration(without_visit))[step],
+            "attention": attention[step].astype(np.float32),
+            "probability": calibration(logit[own]),
+        }
     )
+    if store.origin is None or not len(store.origin):
+        return table
+    values = inputs.tokens.values()[store.origin[place.clip(max=len(store.origin) - 1)]]
+    values[(token == UNKNOWN) | (removed == 0)] = np.nan
+    return table.assign(**dict(zip(COURSE, values.T, strict=True)))
 
 
 def ranked_codes(explanations: pd.DataFrame) -> pd.DataFrame:

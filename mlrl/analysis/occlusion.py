@@ -53,8 +53,8 @@ class _Variants(NamedTuple):
     lengths: Array
     days_back: Array
 
-    def batch(self, tokens: Array, offsets: Array) -> Batch:
-        return Batch.gather(tokens, offsets, self.visits, self.lengths, self.days_back)
+    def batch(self, tokens: Array, offsets: Array, values: Array | None = None) -> Batch:
+        return Batch.gather(tokens, offsets, self.visits, self.lengths, self.days_back, values=values)
 
 
 def _variants(batch: Batch, step: Array, new_codes: Array) -> Iterator[_Variants]:
@@ -83,7 +83,9 @@ def _encoded_again(model: Model, batch: Batch, step: Array, slot: Array, count: 
         sizes = offsets[intact + 1] - offsets[intact]
         kept = [ranges(offsets[intact], sizes), ranges(np.stack([begin[rows], resume], 1).ravel(), pieces.ravel())]
         new_offsets = offsets_of(np.concatenate([sizes, pieces.sum(1)]))
-        logits.append(model(variants.batch(tokens[np.concatenate(kept)], new_offsets)).logit)
+        codes = np.concatenate(kept)
+        values = batch.token_values.numpy().take(codes, axis=0) if len(batch.measured) else None
+        logits.append(model(variants.batch(tokens[codes], new_offsets, values)).logit)
     return torch.cat(logits)
 
 

@@ -22,6 +22,7 @@ from torch import Tensor, nn
 
 from mlrl.analysis.representations import BATCH_SIZE, Represented
 from mlrl.arrays import Array
+from mlrl.cohort.vocabulary import Vocabulary
 from mlrl.data.batch import Batch
 from mlrl.evaluation.calibration import Calibration
 from mlrl.models.layers import pool
@@ -32,12 +33,12 @@ Classifier = Literal["lr", "mlp", "lstm", "rf", "svm"]
 MOST_EPOCHS, PATIENCE, LSTM_WIDTH, LANDMARKS = 30, 3, 64, 500
 
 
-def probe(classifier: Classifier, splits: list[Represented], vocabulary_size: int, seed: int) -> tuple[Array, Array]:
+def probe(classifier: Classifier, splits: list[Represented], vocabulary: Vocabulary, seed: int) -> tuple[Array, Array]:
     """Validation and test probabilities. Validation picks the penalty or the epoch."""
     train, val, test = splits
     torch.manual_seed(seed)
     fitters = {"lr": _logistic, "mlp": _mlp, "rf": _forest, "svm": _svm}
-    candidates = _lstm(train, vocabulary_size, seed) if classifier == "lstm" else fitters[classifier](train, seed)
+    candidates = _lstm(train, vocabulary, seed) if classifier == "lstm" else fitters[classifier](train, seed)
     best_auroc, stalled = -1.0, 0
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         for candidate in candidates:
@@ -101,10 +102,10 @@ def _svm(train: Represented, seed: int) -> Iterator[Scorer]:
 
 
 class _SequenceClassifier(nn.Module):
-    def __init__(self, width: int | None, vocabulary_size: int) -> None:
+    def __init__(self, width: int | None, vocabulary: Vocabulary) -> None:
         super().__init__()
         self.input = Linear(width, 8 * LSTM_WIDTH) if width else nn.Identity()
-        self.lstm = BiLSTM(LSTM_WIDTH) if width else MultiHotBiLSTM(vocabulary_size, LSTM_WIDTH, 0.0)
+        self.lstm = BiLSTM(LSTM_WIDTH) if width else MultiHotBiLSTM(vocabulary, LSTM_WIDTH, 0.0)
         self.head = nn.Linear(2 * LSTM_WIDTH, 1)
 
     def forward(self, batch: Batch, visits: Tensor | None) -> Tensor:
@@ -112,9 +113,9 @@ class _SequenceClassifier(nn.Module):
         return self.head(pool(states, batch, "mean")).squeeze(1)
 
 
-def _lstm(train: Represented, vocabulary_size: int, seed: int) -> Iterator[Scorer]:
+def _lstm(train: Represented, vocabulary: Vocabulary, seed: int) -> Iterator[Scorer]:
     example = train.held[0][1]
-    network = _SequenceClassifier(None if example is None else example.shape[1], vocabulary_size)
+    network = _SequenceClassifier(None if example is None else example.shape[1], vocabulary)
     nn.init.constant_(network.head.bias, float(np.log(train.label.sum() / (~train.label).sum())))
     optimizer, rng = torch.optim.Adam(network.parameters(), 1e-3, fused=True), np.random.default_rng(seed)
 

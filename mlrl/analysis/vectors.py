@@ -35,7 +35,7 @@ def history_vectors(inputs: Inputs) -> Iterator[dict[str, pa.Table]]:
     wanted = np.flatnonzero(is_latest) if example.visits is None else ended
     histories = inputs.histories(Anchors.at_end_of(records, wanted))
     for rows in histories.bounded_rows():
-        batch, last = histories[rows], histories.last[rows]
+        batch, last = histories[rows], wanted[rows]
         with torch.inference_mode():
             output = model.module(batch)
         latest = is_latest[last]

@@ -2,12 +2,12 @@
 
 import logging
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import pandas as pd
 
@@ -18,10 +18,9 @@ from mlrl.compose import composed
 from mlrl.errors import MlrlError
 from mlrl.isolation import own_random_state
 from mlrl.overrides import key_of
-from mlrl.sources import read_records
+from mlrl.sources import Data, read_records
 from mlrl.sources.records import Records
 
-Data: TypeAlias = pd.DataFrame | Records  # a frame has the columns of data=table
 Folder = str | Path
 APPLY_TO_RECORDS = ("features", "code_level", "icd_map", "end", "shifted_dates", "follow_up_days", "encoding")
 
@@ -39,14 +38,14 @@ class Request:
     def of(
         cls, overrides: Sequence[str], config_dir: Folder | None, data: Data | None, labels: pd.DataFrame | None
     ) -> Self:
-        """Given `data` means data=table, and given `labels` task=labels. Of Records, all features are read."""
+        """Given `data` means data=table or data=tables, and given `labels` task=labels. Of Records, all is read."""
         for override in overrides:
             if not isinstance(override, str):
                 raise MlrlError(
                     f'An override is text, such as "model=lr", not {type(override).__name__}. Give a frame as data=.'
                 )
         implied = {
-            "data=table": data is not None,
+            "data=tables" if isinstance(data, Mapping) else "data=table": data is not None,
             "data.features=all": isinstance(data, Records),
             "task=labels": labels is not None,
         }

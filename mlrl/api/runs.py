@@ -83,7 +83,8 @@ def train(
     """`mlrl train` with the same overrides, such as train("model=lr", "data=table", "data.path=visits.csv").
 
     out: the run's folder; a new one under runs/ if not given.
-    data: a frame with the columns of a table, or Records, in place of data.path.
+    data: a frame with the columns of a table, a dict of frames as for data=tables, or Records, in place of
+        data.path.
     labels: a frame of patient_id, time and label, in place of task.path.
     config_dir: a folder of further YAML files, as for --config-dir.
     """

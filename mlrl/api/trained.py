@@ -1,7 +1,7 @@
 """Using a trained model on frames."""
 
 import copy
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
 from functools import cached_property
 from pathlib import Path
@@ -29,7 +29,7 @@ from mlrl.stored import read_cohort
 
 
 class Model:
-    """A trained model, which reads a frame as it read its training table. It takes Records too.
+    """A trained model, which reads a frame as it read its training table. It takes a dict of frames, or Records, too.
 
     The keywords `data` are `accept_fields`, and the `data.` keys of a table that differ, such as `columns`.
     Notes on the data, such as what has shifted since training, are warnings of the logger "mlrl".
@@ -104,11 +104,14 @@ class Model:
     def _read(
         self, frame: Data, also: Sequence[Feature] = (), accept_fields: Sequence[str] | str | None = None, **data: Any
     ) -> tuple[Inputs, Source]:
-        if not isinstance(frame, pd.DataFrame | Records) or "path" in data:
-            raise MlrlError("Give the records as a pandas DataFrame, such as pd.read_csv(path, dtype=str).")
+        if not isinstance(frame, pd.DataFrame | Mapping | Records) or "path" in data:
+            raise MlrlError(
+                "Give the records as a pandas DataFrame, such as pd.read_csv(path, dtype=str), or as a dict of them."
+            )
         if isinstance(frame, Records):
             refuse_reading_keys(data)
-        records, source = read_new_records(self._saved.card, {**data, "name": "table"}, frame, also)
+        name = "tables" if isinstance(frame, Mapping) else "table"
+        records, source = read_new_records(self._saved.card, {**data, "name": name}, frame, also)
         accepted = [accept_fields] if isinstance(accept_fields, str) else accept_fields or []
         inputs = Inputs.prepare(self._saved, records, accepted, source.icd_map)
         warn_of(inputs.records.metadata.notes)

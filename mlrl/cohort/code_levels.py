@@ -13,7 +13,8 @@ from mlrl.errors import MlrlError
 from mlrl.sources.column import Column
 from mlrl.sources.icd import SHAPES
 from mlrl.sources.icd_catalogue import cms_equivalences
-from mlrl.sources.records import Events, Metadata
+from mlrl.sources.records import Metadata
+from mlrl.sources.rows import Events
 from mlrl.sources.settings import CodeLevel, IcdMap
 
 CATEGORY_LENGTHS = {"icd9": 3, "icd10": 3, "icd9proc": 2, "icd10pcs": 3}
@@ -79,7 +80,7 @@ class Equivalences:
             for target in self.targets[code]:
                 by_category[at_level(target, "category")].append(target)
         most = max(map(len, by_category.values()), default=0)
-        return [commonprefix(targets) for targets in by_category.values() if len(targets) == most]
+        return [commonprefix(targets) for targets in by_category.values() if len(targets) == most]  # noqa: RUF071 (not paths)
 
 
 def read_equivalences(path: Path) -> list[tuple[str, str]]:

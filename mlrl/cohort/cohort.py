@@ -6,13 +6,14 @@ from typing import get_args
 import numpy as np
 import pandas as pd
 
-from mlrl.arrays import Array, rank_in_run
+from mlrl.arrays import Array
 from mlrl.cohort.samples import Samples
 from mlrl.cohort.splits import LEFT_OUT, SPLIT_NAMES, TEST, TRAIN, VAL, CohortSettings, split_patients
 from mlrl.cohort.task import Task
 from mlrl.cohort.tasks import make_samples
 from mlrl.cohort.tokenizer import Tokenizer
-from mlrl.cohort.vocabulary import VisitTokens, Vocabulary
+from mlrl.cohort.visit_tokens import VisitTokens
+from mlrl.cohort.vocabulary import Vocabulary
 from mlrl.errors import MlrlError
 from mlrl.sources.records import Metadata, Records
 from mlrl.sources.settings import Feature
@@ -30,7 +31,7 @@ class Cohort:
     settings: CohortSettings
     samples: Samples
     split: Array  # of each patient
-    training_visits: Array  # a mask of the visits that anything may be fitted on
+    training_steps: Array  # a mask of the steps that anything may be fitted on
     tokenizer: Tokenizer
     tokens: VisitTokens
     metadata: Metadata  # the source's, with this cohort's exclusions added
@@ -38,6 +39,10 @@ class Cohort:
     @property
     def vocabulary(self) -> Vocabulary:
         return self.tokenizer.vocabulary
+
+    @property
+    def training_visits(self) -> Array:
+        return self.training_steps[self.tokens.steps.of_visit]
 
     def rows(self, split: int) -> Array:
         """The samples of a split."""
@@ -92,48 +97,45 @@ def build_cohort(records: Records, task: Task, source: Source, settings: CohortS
         icd10_mapped=bool(source.icd_map),
         reads_destination=task.is_forecast,
         max_visits=settings.max_visits,
+        requires_visit_id=bool(source.require_visit_id),
     )
-    events = tokenizer.select(records, source.icd_map, metadata)
+    selection = tokenizer.select(records, source.icd_map, metadata)
+    steps = selection.steps
     samples = make_samples(records, task, source, metadata)
     split = split_patients(records, samples, settings, source.encoding, metadata)
-    visit_split = split[records.visits.patient]
-    keep, training_visits = visit_split[samples.last] != LEFT_OUT, visit_split == TRAIN
+    keep, training_steps = split[samples.patient] != LEFT_OUT, split[steps.patient] == TRAIN
     metadata.exclude("samples of patients who are in no split", ~keep)
     if settings.test_after:
         cutoff = np.datetime64(settings.test_after)
-        late = (visit_split[samples.last] != TEST) & (day_of(samples.closes) >= cutoff)
+        late = (split[samples.patient] != TEST) & (day_of(samples.closes) >= cutoff)
         metadata.exclude("training and validation forecasts whose window had not closed by data.test_after", late)
         keep &= ~late
-        training_visits &= day_of(records.visits.discharged) < cutoff
+        training_steps &= (day_of(steps.ended) < cutoff) & ~steps.from_visits(records.open_stays)
     samples = samples.take(keep)
-    days_since_visit = samples.days_since_visit(records)[split[samples.patient] == TRAIN]
+    days_since_visit = steps.days_since(samples)[split[samples.patient] == TRAIN]
     tokenizer, tokens = tokenizer.fit(
-        events, training_visits, days_since_visit, settings.max_vocabulary, metadata.names
+        selection, training_steps, days_since_visit, settings.max_vocabulary, metadata.names
     )
     metadata.note(
         "samples cut to their latest data.max_visits visits",
-        rank_in_run(records.visits.patient)[samples.last] >= settings.max_visits,
+        steps.reach(len(steps))[steps.last_read(samples)] > settings.max_visits,
     )
     metadata.note(
         "training tokens past data.max_vocabulary, read as unknown",
-        max(int(np.count_nonzero(tokens.counts(training_visits))) - settings.max_vocabulary, 0),
+        max(int(np.count_nonzero(tokens.counts(training_steps))) - settings.max_vocabulary, 0),
     )
-    return Cohort(records, task, settings, samples, split, training_visits, tokenizer, tokens, metadata)
+    return Cohort(records, task, settings, samples, split, training_steps, tokenizer, tokens, metadata)
 
 
 def _features_for_the_model(source: Source, metadata: Metadata) -> list[Feature]:
     """Those that data.features asks for. Any other that was read joins `metadata.unread_features`."""
-    for feature in source.features:
+    asked = source.features_as_read(metadata.conventions)
+    for feature in asked:
         if feature not in (*metadata.features, "all"):
             raise MlrlError(
                 f"data.features asks for {feature}, which this data lacks. It has: {', '.join(metadata.features)}."
             )
-    chosen = [feature for feature in metadata.features if feature in source.features or "all" in source.features]
+    chosen = [feature for feature in metadata.features if feature in asked or "all" in asked]
     others = {*metadata.features, *metadata.unread_features} - set(chosen)
     metadata.unread_features = [feature for feature in get_args(Feature) if feature in others]
     return chosen
-
-
-def history_lengths(records: Records, last: Array, max_visits: int) -> Array:
-    """How many visits a sample reads that ends at each of the visits `last`."""
-    return np.minimum(rank_in_run(records.visits.patient)[last] + 1, max_visits)

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from mlrl.arrays import mask_of, offsets_of, ranges
-from mlrl.cohort.cohort import SMALLEST_GROUP, Cohort, history_lengths
+from mlrl.cohort.cohort import SMALLEST_GROUP, Cohort
 from mlrl.cohort.samples import identify
 from mlrl.cohort.splits import SPLIT_NAMES
 from mlrl.files import replacing
@@ -21,8 +21,8 @@ def describe(cohort: Cohort) -> CohortDescription:
     """Table 1 covers the patients who give a sample, with all of their visits. Too few of them are only counted."""
     records, tokens, label, metadata = cohort.records, cohort.tokens, cohort.samples.label, cohort.metadata
     sampled = mask_of(cohort.samples.patient, len(records.patients))
-    theirs = sampled[records.visits.patient]
-    sizes = tokens.sizes[theirs]
+    theirs = sampled[tokens.steps.patient]
+    sizes = tokens.sizes[tokens.steps.of_visit[sampled[records.visits.patient]]]
     table1: dict[str, float] = {"patients": int(sampled.sum()), "visits": len(sizes)}
     if sampled.sum() >= SMALLEST_GROUP or metadata.public:
         table1 |= {
@@ -64,8 +64,9 @@ def samples_table(cohort: Cohort) -> pd.DataFrame:
 
 def write_samples(cohort: Cohort, path: Path) -> None:
     """Here alone histories are copied, so they are written a bounded part at a time."""
-    tokens, last, table = cohort.tokens, cohort.samples.last, samples_table(cohort)
-    lengths = history_lengths(cohort.records, last, cohort.settings.max_visits)
+    tokens, table = cohort.tokens, samples_table(cohort)
+    last = tokens.steps.last_read(cohort.samples)
+    lengths = tokens.steps.reach(cohort.settings.max_visits)[last]
     visits = pa.LargeListArray.from_arrays(tokens.offsets, tokens.ids)
     part = np.cumsum(tokens.offsets[last + 1] - tokens.offsets[last + 1 - lengths] + lengths) // TOKENS_PER_ROW_GROUP
     schema = pa.schema(

@@ -7,14 +7,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from mlrl.arrays import digest
+from mlrl.arrays import Array, digest
 from mlrl.cohort.cohort import Cohort
 from mlrl.cohort.samples import identify
 from mlrl.cohort.splits import TEST
-from mlrl.cohort.vocabulary import VisitTokens
+from mlrl.cohort.visit_tokens import Selection, VisitTokens
 from mlrl.config import RESULT_FORMAT
 from mlrl.results import Fingerprints
-from mlrl.sources.records import Events
 
 
 def fingerprints(cohort: Cohort) -> Fingerprints:
@@ -37,27 +36,30 @@ def same_fingerprints(saved: Mapping[str, Any], saved_format: int, current: Mapp
 
 
 def _inputs_digest(cohort: Cohort) -> str:
-    records, visits, events = cohort.records, cohort.records.visits, cohort.tokens.events
-    tokens = VisitTokens.of(events, {}, len(visits)) if cohort.vocabulary.bins else cohort.tokens  # bins differ by fold
-    numbers = events.take(~np.isnan(events.value))
+    records, visits, selection = cohort.records, cohort.records.visits, cohort.tokens.selection
+    tokens = VisitTokens.of(selection, {}) if cohort.vocabulary.bins else cohort.tokens  # bins differ by fold
+    numeric = np.flatnonzero(~np.isnan(selection.value))
     of_visits = digest(
         _text_digest(tokens.names),
         tokens.ids,
         tokens.offsets,
-        np.bincount(numbers.visit, numbers.value, len(visits)).astype(np.float32),
+        np.bincount(selection.step[numeric], selection.value[numeric], len(selection.steps)).astype(np.float32),
         _text_digest(records.patients.sex.text().fill_null("")),
         *(visits.admitted, visits.discharged, visits.died, visits.inpatient, visits.planned, visits.readmitted),
         visits.age,
     )
-    return of_visits + _digest_by_field(numbers)
+    results, days = selection.courses.values, selection.steps.day_keys
+    of_results = digest(results.ravel(), days)[:8] if len(results) or len(days) else ""
+    return of_visits + _digest_by_field(selection, numeric) + of_results
 
 
-def _digest_by_field(numbers: Events) -> str:
+def _digest_by_field(selection: Selection, numeric: Array) -> str:
     """Of which field holds which number in which visit, whatever the order of the rows. Empty with no numbers."""
-    if not len(numbers):
+    if not len(numeric):
         return ""
-    fields = pd.util.hash_array(numbers.code.values.to_numpy(zero_copy_only=False))[numbers.code.rows]
-    cells = pd.DataFrame({"visit": numbers.visit.astype(np.int64), "field": fields, "number": numbers.value})
+    fields = pd.util.hash_array(selection.code.values.to_numpy(zero_copy_only=False))[selection.code.rows[numeric]]
+    step = selection.step[numeric].astype(np.int64)
+    cells = pd.DataFrame({"visit": step, "field": fields, "number": selection.value[numeric]})
     return digest(np.sort(pd.util.hash_pandas_object(cells, index=False).to_numpy()))[:8]
 
 

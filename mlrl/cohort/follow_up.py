@@ -14,6 +14,7 @@ FEWEST_DATES, USUAL_DAYS = 20, 14
 TOO_MANY_MISSING = 20  # expected events whose absence cannot be chance
 RECENT_DAYS, LONG_SILENCE_DAYS = 90, 180
 FEWEST_DEATHS, FEW_OUTSIDE = 5, 0.1
+MOST_LOST = 0.05
 
 
 class DeathsNotRecordedError(MlrlError):
@@ -53,6 +54,22 @@ def stated_end(records: Records, tally: Metadata) -> np.datetime64:
     """For tasks whose labels do not depend on follow-up, so that only data.end cuts them short."""
     end = end_of_data(records, None, tally)
     return end if records.metadata.end else NO_TIME
+
+
+def lost_to_follow_up(records: Records, patient: Array, closes: Array, among: Array) -> Array:
+    """A mask of the windows that outlast their patient's `observed_until`, unless a death ended the follow-up.
+
+    Keeping the dead while dropping the lost raises the rate of death, so many lost among the mask `among` are refused.
+    """
+    until = day_of(records.patients.observed_until)[patient]
+    lost = among & (day_of(closes) > until) & ~(day_of(records.patients.death)[patient] <= until)
+    if records.patients.dead.any() and lost.sum() > MOST_LOST * among.sum():
+        raise MlrlError(
+            f"{lost.sum():,} of {among.sum():,} forecasts outlast their patient's observed_until. Leaving them out "
+            "while those who died stay in would bias the risks. Set data.end to a day until which nearly all were "
+            "followed, or shorten task.days."
+        )
+    return lost
 
 
 def _found_in(records: Records, outcome: Followed | None) -> End:

@@ -7,9 +7,10 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from mlrl.arrays import Array
+from mlrl.arrays import Array, time_keys
 from mlrl.sources.column import BLANK
-from mlrl.sources.records import Events, Metadata, Records, Rows
+from mlrl.sources.records import Metadata, Records
+from mlrl.sources.rows import Events, Rows
 from mlrl.sources.times import NO_TIME, days_between, known_at
 
 
@@ -31,9 +32,9 @@ class Anchors(Rows):
         """One for each pair of a row of Patients and a time."""
         visits = records.visits
         ended = np.flatnonzero(~np.isnat(visits.discharged))
-        visit_keys, keys = _joint_keys((visits.patient[ended], known_at(visits.discharged[ended])), (patient, time))
+        visit_keys = time_keys(visits.patient[ended], known_at(visits.discharged[ended]))
         # Before the first visit of all, position -1 picks the appended BLANK.
-        last = np.append(ended, BLANK)[np.searchsorted(visit_keys, keys, "right") - 1]
+        last = np.append(ended, BLANK)[np.searchsorted(visit_keys, time_keys(patient, time), "right") - 1]
         return cls(patient, time, np.where(visits.patient[last] == patient, last, BLANK))
 
     def days_since_visit(self, records: Records) -> Array:
@@ -43,7 +44,7 @@ class Anchors(Rows):
     def time_of_next(self, events: Events) -> Array:
         """When the patient's first one of `events` after each anchor became known; NaT if there is none."""
         events = events.take(~np.isnat(events.time))
-        event_keys, keys = _joint_keys((events.patient, events.time), (self.patient, self.time))
+        event_keys, keys = time_keys(events.patient, events.time), time_keys(self.patient, self.time)
         order = np.argsort(event_keys)
         following = np.searchsorted(event_keys[order], keys, "right")
         is_own = np.append(events.patient[order], BLANK)[following] == self.patient
@@ -80,11 +81,3 @@ def identify(records: Records, visit_rows: Array, **columns: Any) -> pd.DataFram
     """A table of visits, with their patient's id, their own and further columns."""
     ids = records.patients.id.take(records.visits.patient[visit_rows]), records.visits.id.take(visit_rows)
     return pd.DataFrame({"patient_id": ids[0].to_pandas(), "visit_id": ids[1].to_pandas(), **columns})
-
-
-def _joint_keys(first: tuple[Array, Array], second: tuple[Array, Array]) -> tuple[Array, Array]:
-    """Integers for two lists of (patient, time) that sort by patient, then time. One search then serves everyone."""
-    patient = np.concatenate([first[0], second[0]]).astype(np.int64)
-    times, rank = np.unique(np.concatenate([first[1], second[1]]), return_inverse=True)
-    keys = patient * len(times) + rank
-    return keys[: len(first[0])], keys[len(first[0]) :]

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import NonNegativeInt
 
 from mlrl.arrays import Array
-from mlrl.cohort.follow_up import Followed, end_of_data
+from mlrl.cohort.follow_up import Followed, end_of_data, lost_to_follow_up
 from mlrl.cohort.forecasts import ADULT_AGE, Exclusion, discharge_exclusions
 from mlrl.cohort.samples import Anchors, Samples, apply_exclusions
 from mlrl.errors import MlrlError, Settings
@@ -95,6 +95,8 @@ class Forecast(Task):
             (f"forecasts whose window runs past the end of the data, {end}", day_of(outcome.closes) > end),
         ]
         keep = apply_exclusions(tally, np.ones(len(anchors), bool), exclusions)
+        lost = lost_to_follow_up(records, anchors.patient, outcome.closes, keep)
+        keep = apply_exclusions(tally, keep, [("forecasts whose window runs past the patient's observed_until", lost)])
         if self.min_age:
             unknown_age = np.isnan(records.visits.age[anchors.last])
             tally.note("forecasts at an unknown age, taken to be adults'", keep & unknown_age)

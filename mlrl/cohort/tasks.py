@@ -36,8 +36,8 @@ class Mortality(Forecast):
 
     def refusal(self, records: Records) -> str | None:
         followed = records.metadata.follow_up_days
-        if not records.metadata.has_death_dates:
-            return "needs dates of death, which this data lacks"
+        if not (records.metadata.has_death_dates and records.metadata.dated):
+            return "needs dates of death and of visits, which this data lacks"
         if followed and self.days > followed:
             return f"with task.days={self.days} looks past the {followed} days for which this data follows deaths"
         return super().refusal(records)
@@ -62,6 +62,8 @@ class Readmission(Forecast):
 
     def refusal(self, records: Records) -> str | None:
         flagged = FLAGGED_READMISSION_DAYS
+        if not (records.metadata.dated or records.metadata.flags_readmission):
+            return "needs dates, which this data lacks"
         if not records.metadata.dated and self.days != flagged:
             return f"with task.days={self.days} needs dates; this data flags only {flagged}-day readmission"
         if self.unplanned and not records.metadata.has_planned:
@@ -173,7 +175,9 @@ def make_samples(records: Records, task: Task, source: Source, tally: Metadata) 
             + (f" These of its columns were not used: {unused}." if unused else "")
         )
     if task.is_forecast and not records.patients.dead.any():
-        remedy = f" If one of its unused columns ({unused}) marks them, name it with data.columns.died."
+        remedy = (
+            f" If one of its unused columns ({unused}) marks them, name it with data.columns.died, or in the layout."
+        )
         tally.notes.append(
             "Found no deaths in this data, so every stay counts as survived." + (remedy if unused else "")
         )

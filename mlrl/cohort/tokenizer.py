@@ -7,15 +7,21 @@ from typing import Self
 import numpy as np
 from pydantic import Field
 
-from mlrl.arrays import Array, distinct_by_row
+from mlrl.arrays import Array, distinct_by_row, run_starts
 from mlrl.cohort.code_levels import at_level, mapped_to_icd9
-from mlrl.cohort.vocabulary import UNKNOWN_TOKEN, Bins, VisitTokens, Vocabulary, fit_bins
+from mlrl.cohort.courses import Courses
+from mlrl.cohort.normal_scores import NormalScores, fit_knots, fit_tests
+from mlrl.cohort.steps import Steps
+from mlrl.cohort.visit_tokens import Selection, VisitTokens
+from mlrl.cohort.vocabulary import UNKNOWN_TOKEN, Bins, Vocabulary, fit_bins
 from mlrl.errors import MlrlError, Settings
 from mlrl.sources.codes import field_in_unit
-from mlrl.sources.column import Column
-from mlrl.sources.records import DESTINATION, Events, Metadata, Records
+from mlrl.sources.column import BLANK
+from mlrl.sources.measurements import Results, names_of
+from mlrl.sources.records import DESTINATION, Metadata, Records
+from mlrl.sources.rows import Events
 from mlrl.sources.settings import CodeLevel, Feature, IcdMap
-from mlrl.sources.times import known_at
+from mlrl.sources.times import day_of, known_at
 
 MAX_TOKENS_PER_VISIT = 2_000
 
@@ -29,89 +35,120 @@ class Tokenizer(Settings):
     reads_destination: bool  # where a patient went after a stay, which gives away the outcome of all but forecasts
     max_visits: int
     maps_cut_codes: bool = True
+    requires_visit_id: bool = False  # so that it reads no day outside a visit
     # Fitted:
     tokens: list[str] = Field(default_factory=lambda: [UNKNOWN_TOKEN])
     bins: Bins = Field(default_factory=dict)
+    normal_scores: NormalScores = Field(default_factory=dict)
     names: dict[str, str] = Field(default_factory=dict)
-    # The least and the most days from a training sample's last visit to its time. No model is asked beyond them.
+    # The least and the most days from a training sample's last step to its time. No model is asked beyond them.
     days_since_visit: tuple[float, float] = (0.0, 0.0)
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
-        return Vocabulary(self.tokens, self.bins)
+        return Vocabulary(self.tokens, self.bins, self.normal_scores)
 
-    def select(self, records: Records, icd_map: IcdMap, tally: Metadata) -> Events:
-        """The events that a model reads, coded as it reads them: those of `features` known by their visit's end."""
-        events = records.events
-        wanted = events.feature.among(self.features)
-        if "encounter" in self.features and not self.reads_destination:
-            wanted &= ~events.code.matches(f"^{DESTINATION}:")
-        late = wanted & (events.time > known_at(records.visits.discharged)[events.visit])
-        for feature in self.features if late.any() else []:
-            tally.exclude(f"{feature} rows dated after their visit's discharge", late & events.feature.among([feature]))
-        events = _only(events, wanted & ~late)
-
-        if icd_map:
-            events = mapped_to_icd9(events, icd_map, self.maps_cut_codes, tally)
-        events = _with_units_apart(replace(events, code=events.code.map(lambda code: at_level(code, self.code_level))))
-        unfinished = records.open_stays[events.visit]
-        tally.exclude("tokens of a stay with no discharge", len(_distinct(events, unfinished, records)[0]))
-        events = _only(events, ~unfinished)
-        _check_visit_sizes(events, records)
-        return events
+    def select(self, records: Records, icd_map: IcdMap, tally: Metadata) -> Selection:
+        """What a model reads: the events of `features` that were known by their step's end."""
+        events = self._events(records, icd_map, tally)
+        results = self._results(records, tally) if "measurements" in self.features else []
+        steps = Steps.of(records, *_outside_visits(records, events, results))
+        courses = Courses.of(records.measurements, results, steps) if results else Courses.none(steps)
+        step = steps.holding(events.visit, events.patient, events.time)
+        selection = Selection(steps, step, events.code, events.value, courses)
+        _check_step_sizes(selection, records)
+        return selection
 
     def fit(
-        self, events: Events, training_visits: Array, days_since_visit: Array, limit: int, names: dict[str, str]
+        self, selection: Selection, training_steps: Array, days_since_visit: Array, limit: int, names: dict[str, str]
     ) -> tuple[Self, VisitTokens]:
-        """The fitted tokenizer, and every visit's tokens under it.
+        """The fitted tokenizer, and every step's tokens under it.
 
-        events: as `select` gives them.
-        training_visits: a mask of the visits that the bins and the vocabulary may learn from.
+        training_steps: a mask of the steps that anything may be learned from.
         days_since_visit: of each training sample.
         limit: how many of the commonest tokens are kept.
         names: the source's, by code.
         """
-        bins = fit_bins(events, training_visits)
-        visit_tokens = VisitTokens.of(events, bins, len(training_visits))
-        tokens = Vocabulary.fit(visit_tokens, bins, training_visits, limit).tokens
+        fields = dict(sorted(selection.field_values(training_steps).items()))
+        bins = {field: fit_bins(values) for field, values in fields.items()}
+        visit_tokens = VisitTokens.of(selection, bins)
+        counts = visit_tokens.counts(training_steps)
+        by_frequency = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
+        tokens = [UNKNOWN_TOKEN, *visit_tokens.names.take(by_frequency[:limit]).to_pylist()]
+        normal_scores: NormalScores = {}
+        if "measurements" in self.features:  # beside exact results, an age that is known only by its bin would be odd
+            counts[by_frequency[limit:]] = 0
+            normal_scores = {field: fit_knots(values) for field, values in fields.items()}
+            normal_scores |= fit_tests(selection.courses, training_steps, counts[visit_tokens.test_ids])
         days = days_since_visit if len(days_since_visit) else np.zeros(1)
         fitted = {
             "tokens": tokens,
             "bins": bins,
-            "names": {token: names[token] for token in tokens if token in names},
+            "normal_scores": normal_scores,
+            "names": names_of(tokens, names),
             "days_since_visit": (float(days.min()), float(days.max())),
         }
         return self.model_validate(self.model_dump() | fitted), visit_tokens
 
     def tokenize(self, records: Records, icd_map: IcdMap, tally: Metadata) -> VisitTokens:
-        """Every visit's tokens, under the bins of training."""
-        return VisitTokens.of(self.select(records, icd_map, tally), self.bins, len(records.visits))
+        """Every step's tokens, under the bins of training."""
+        return VisitTokens.of(self.select(records, icd_map, tally), self.bins)
+
+    def _events(self, records: Records, icd_map: IcdMap, tally: Metadata) -> Events:
+        events = records.events
+        wanted, in_visit = events.feature.among(self.features), events.visit != BLANK
+        if "encounter" in self.features and not self.reads_destination:
+            wanted &= ~events.code.matches(f"^{DESTINATION}:")
+        late = wanted & in_visit & (events.time > known_at(records.visits.discharged)[events.visit])
+        outside = wanted & ~in_visit & self.requires_visit_id
+        for rows, reason in ((late, "dated after their visit's discharge"), (outside, "with no known visit")):
+            for feature in self.features if rows.any() else []:
+                tally.exclude(f"{feature} rows {reason}", rows & events.feature.among([feature]))
+        events = events.only(wanted & ~late & ~outside)
+
+        if icd_map:
+            events = mapped_to_icd9(events, icd_map, self.maps_cut_codes, tally)
+        code = events.code.map(lambda code: at_level(code, self.code_level))
+        if len(events.unit.values):  # one field in two units becomes two fields
+            code = code.combine(events.unit, field_in_unit)
+        unfinished = records.open_stays[events.visit] & (events.visit != BLANK)
+        tokens, _ = distinct_by_row(events.visit[unfinished], code.rows[unfinished], len(records.visits))
+        tally.exclude("tokens of a stay with no discharge", len(tokens))
+        return replace(events, code=code).only(~unfinished)
+
+    def _results(self, records: Records, tally: Metadata) -> list[Results]:
+        readable, open_stays = [], records.open_stays
+        for results in records.measurements.blocks:
+            unfinished = (results.owner >= 0) & open_stays[np.maximum(results.owner, 0)]
+            outside = (results.owner < 0) & self.requires_visit_id
+            tally.exclude("measurements rows of a stay with no discharge", unfinished)
+            tally.exclude("measurements rows dated after their visit's discharge", outside)
+            readable.append(results.only(~unfinished & ~outside))
+        return readable
 
 
-def _only(events: Events, keep: Array) -> Events:
-    return events if keep.all() else events.take(keep)
+def _outside_visits(records: Records, events: Events, results: list[Results]) -> tuple[Array, Array]:
+    """A patient and a time for every day on which some of these fall in no visit. Days may repeat."""
+    outside = events.visit == BLANK
+    patients, times = [events.patient[outside]], [events.time[outside]]
+    for block in results:
+        patient, time = records.measurements.patients_and_times(block.take(block.owner < 0))
+        new_day = run_starts(patient) | run_starts(day_of(time))
+        patients.append(patient[new_day])
+        times.append(time[new_day])
+    return np.concatenate(patients), np.concatenate(times)
 
 
-def _with_units_apart(events: Events) -> Events:
-    """One field in two units becomes two fields."""
-    if not len(events.unit.values):
-        return events
-    codes, units = events.code.values.to_pylist(), [None, *events.unit.values.to_pylist()]
-    pairs, rows = np.unique(events.code.rows.astype(np.int64) * len(units) + events.unit.rows + 1, return_inverse=True)
-    fields = [field_in_unit(codes[pair // len(units)], units[pair % len(units)]) for pair in pairs]
-    return replace(events, code=Column.of(fields, rows))
-
-
-def _distinct(events: Events, chosen: Array, records: Records) -> tuple[Array, Array]:
-    """Each visit's distinct codes among the events in the mask `chosen`, flat, and the visits' offsets."""
-    return distinct_by_row(events.visit[chosen], events.code.rows[chosen], len(records.visits))
-
-
-def _check_visit_sizes(events: Events, records: Records) -> None:
-    crowded = np.bincount(events.visit, minlength=len(records.visits)) > MAX_TOKENS_PER_VISIT
-    sizes = np.diff(_distinct(events, crowded[events.visit], records)[1])
-    if sizes.max() > MAX_TOKENS_PER_VISIT:
+def _check_step_sizes(selection: Selection, records: Records) -> None:
+    steps, tests = selection.steps, selection.courses.sizes
+    crowded = (np.bincount(selection.step, minlength=len(steps)) + tests > MAX_TOKENS_PER_VISIT)[selection.step]
+    sizes = np.diff(distinct_by_row(selection.step[crowded], selection.code.rows[crowded], len(steps))[1]) + tests
+    step = sizes.argmax()
+    if sizes[step] > MAX_TOKENS_PER_VISIT:
+        place = f"Visit {records.visits.id[steps.visit[step]].as_py()!r}"
+        if steps.visit[step] == BLANK:
+            place = f"{day_of(steps.ended[step])} of patient {records.patients.id[steps.patient[step]].as_py()!r}"
         raise MlrlError(
-            f"Visit {records.visits.id[sizes.argmax()].as_py()!r} holds {sizes.max():,} distinct tokens; the limit is "
-            f"{MAX_TOKENS_PER_VISIT:,}. Check the visit ids, or ask for less in data.features or data.code_level."
+            f"{place} holds {sizes[step]:,} distinct tokens; the limit is {MAX_TOKENS_PER_VISIT:,}. Check the visit "
+            "ids, or ask for less in data.features or data.code_level."
         )

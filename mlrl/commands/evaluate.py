@@ -157,8 +157,8 @@ def _cohort(validation: Validation) -> Cohort:
         tested = apply_exclusions(metadata, tested, [("patients whom the run trained or validated on", is_seen)])
     defects = ((defect.counted_as, defect.applies[samples.last]) for defect in inputs.defects)
     samples = samples.take(apply_exclusions(metadata, tested[samples.patient], defects))
-    split, no_visit = np.where(tested, TEST, LEFT_OUT), np.zeros(len(records.visits), bool)
-    return Cohort(records, task, settings, samples, split, no_visit, tokenizer, inputs.tokens, metadata)
+    split, no_step = np.where(tested, TEST, LEFT_OUT), np.zeros(len(inputs.tokens.steps), bool)
+    return Cohort(records, task, settings, samples, split, no_step, tokenizer, inputs.tokens, metadata)
 
 
 def _check_testable(cohort: Cohort, remedy: str) -> None:

@@ -82,12 +82,12 @@ def main(config: DictConfig) -> None:
 def _probe_all(
     name: str, model: Model | None, run: Run, data: CohortDataModule, rule: str, classifiers: list[Classifier]
 ) -> Iterator[dict[str, Any]]:
-    result, size = run.result, len(data.vocabulary)
+    result = run.result
     print(f"Probing {name}, fold {result['fold']}, seed {result['seed']}", flush=True)
-    _, val, test = splits = represent(model, [data.train, data.val, data.test], size)
+    _, val, test = splits = represent(model, [data.train, data.val, data.test], data.vocabulary)
     for classifier in classifiers:
         if classifier != "lstm" or test.held:
-            val_probability, probability = probe(classifier, splits, size, result["seed"])
+            val_probability, probability = probe(classifier, splits, data.vocabulary, result["seed"])
             yield {
                 "representation": name,
                 "classifier": classifier,

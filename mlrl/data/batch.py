@@ -1,7 +1,8 @@
 """A batch of histories, as padded tensors with masks and as flat lists.
 
 Shapes, here and in the models: B samples; T outcomes; S steps (each sample's visits in time order, sample after
-sample); V distinct visits, which several steps may share; K codes of those visits; U distinct codes among them.
+sample); V distinct visits, which several steps may share; K codes of those visits; U distinct codes among them;
+M those of the K that have numbers.
 """
 
 from collections.abc import Callable
@@ -14,13 +15,14 @@ import torch
 from torch import Tensor, from_numpy
 
 from mlrl.arrays import Array, inverse_of, offsets_of, ranges
+from mlrl.cohort.courses import COUNT, COURSE
 
 Groups = list[tuple[int, int]]  # consecutive runs of sets of one size: (size, how many sets)
 
 
 @dataclass
 class Batch:
-    """The padded form is `codes`, `code_mask`, `visit_mask` and `days_ago`, with the oldest visit first.
+    """The padded form is `codes`, `values`, their masks, `visit_mask` and `days_ago`, with the oldest visit first.
 
     It is built when first asked for. The fields are the flat form, with which no work is spent on padding. Its indices
     are all worked out on the host, so that a step never waits for the device.
@@ -29,6 +31,8 @@ class Batch:
     targets: Tensor  # [B, T] the task's own outcome first; 0 where unknown
     target_mask: Tensor  # [B, T] True where known
     tokens: Tensor  # [K] vocabulary entries, visit after visit, smaller visits first
+    token_values: Tensor  # [K, COURSE] as in `values`
+    measured: Tensor  # [M] into tokens
     token_visit: Tensor  # [K]
     visit_offsets: Tensor  # [V + 1] into tokens
     visit_groups: Groups
@@ -58,6 +62,7 @@ class Batch:
         lengths: Array,
         days_back: Array | None = None,
         targets: Array | None = None,
+        values: Array | None = None,
     ) -> Self:
         """A batch from a store of visits.
 
@@ -67,14 +72,17 @@ class Batch:
         lengths: [B] each sample's number of steps, at least one.
         days_back: [S] as the field; zeros if not given.
         targets: [B, T] with NaN where unknown; one unknown outcome if not given.
+        values: [tokens, COURSE] the numbers of `tokens`; none if not given.
         """
         # The distinct visits, ordered by size so that those of one size can be stacked.
         distinct, step_visit = np.unique(visits, return_inverse=True)
         sizes = offsets[distinct + 1] - offsets[distinct]
         by_size = np.argsort(sizes, kind="stable")
         sizes = sizes[by_size]
-        gathered = tokens[ranges(offsets[distinct[by_size]], sizes)].astype(np.int64)
+        rows = ranges(offsets[distinct[by_size]], sizes)
+        gathered = tokens[rows].astype(np.int64)
         present = np.bincount(gathered) > 0
+        numbers = np.zeros((len(rows), len(COURSE)), np.float32) if values is None else values.take(rows, axis=0)
 
         # The steps, and the orders in which recurrent layers take them.
         starts = offsets_of(lengths)
@@ -91,6 +99,8 @@ class Batch:
             targets=from_numpy(np.nan_to_num(targets).astype(np.float32)),
             target_mask=from_numpy(~np.isnan(targets)),
             tokens=from_numpy(gathered),
+            token_values=from_numpy(numbers),
+            measured=from_numpy(np.flatnonzero(numbers[:, COUNT])),
             token_visit=from_numpy(np.repeat(np.arange(len(sizes)), sizes)),
             visit_offsets=from_numpy(offsets_of(sizes)),
             visit_groups=_groups(sizes),
@@ -118,6 +128,7 @@ class Batch:
         visit_mask: Tensor,
         label: Tensor | None = None,
         days_ago: Tensor | None = None,
+        values: Tensor | None = None,
     ) -> Self:
         """A batch from its padded form, on the CPU. What lies under a false mask is never read."""
         real = code_mask[visit_mask]
@@ -128,6 +139,7 @@ class Batch:
             lengths=visit_mask.sum(1).numpy(),
             days_back=None if days_ago is None else days_ago[visit_mask].numpy(),
             targets=None if label is None else label[:, None].float().numpy(),
+            values=None if values is None else values[visit_mask][real].numpy(),
         )
 
     def __len__(self) -> int:
@@ -150,10 +162,17 @@ class Batch:
     @cached_property
     def codes(self) -> Tensor:
         """[B, visits, codes] vocabulary entries; 0 under a false mask."""
-        by_visit = self.tokens.new_zeros(self.visit_count, self._most_codes)
-        slot = torch.arange(len(self.tokens), device=self.tokens.device) - self.visit_offsets[self.token_visit]
-        by_visit[self.token_visit, slot] = self.tokens
-        return self.pad(by_visit[self.step_visit])
+        return self._pad_codes(self.tokens)
+
+    @cached_property
+    def values(self) -> Tensor:
+        """[B, visits, codes, COURSE] normal scores, and log(1 + count); zeros under a false `value_mask`."""
+        return self._pad_codes(self.token_values)
+
+    @cached_property
+    def value_mask(self) -> Tensor:
+        """[B, visits, codes] True at a code that has numbers."""
+        return self.values[..., COUNT] > 0
 
     @cached_property
     def code_mask(self) -> Tensor:
@@ -179,6 +198,13 @@ class Batch:
     def unpad(self, padded: Tensor) -> Tensor:
         """[B, visits, ...] to [S, ...]"""
         return padded[self.step_sample, self.step_position]
+
+    def _pad_codes(self, flat: Tensor) -> Tensor:
+        """[K, ...] to [B, visits, codes, ...]"""
+        by_visit = flat.new_zeros(self.visit_count, self._most_codes, *flat.shape[1:])
+        slot = torch.arange(len(flat), device=flat.device) - self.visit_offsets[self.token_visit]
+        by_visit[self.token_visit, slot] = flat
+        return self.pad(by_visit[self.step_visit])
 
     @property
     def _most_codes(self) -> int:

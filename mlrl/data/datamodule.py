@@ -40,7 +40,7 @@ class CohortDataModule(LightningDataModule):
         self.cohort = cohort
         self.batch_size = batch_size
         self.seed = seed
-        self.store = EncodedVisits.encode(cohort.records, cohort.tokens, cohort.tokenizer)
+        self.store = EncodedVisits.encode(cohort.tokens, cohort.tokenizer)
         self.train = self._histories(TRAIN)
         self.val = self._histories(VAL)
 
@@ -64,8 +64,8 @@ class CohortDataModule(LightningDataModule):
 
     def whole_histories(self) -> Histories:
         """Every visit of every training patient once, unlabelled. A history past the limit comes in pieces."""
-        visits = np.flatnonzero(self.cohort.training_visits)
-        new_patient = run_starts(self.store.patient[visits])
+        visits = np.flatnonzero(self.cohort.training_steps)
+        new_patient = run_starts(self.store.steps.patient[visits])
         after_a_gap = run_starts(visits - np.arange(len(visits)))
         stretch = np.cumsum(new_patient | after_a_gap)
         starts = np.flatnonzero(rank_in_run(stretch) % self.cohort.tokenizer.max_visits == 0)
@@ -74,11 +74,13 @@ class CohortDataModule(LightningDataModule):
 
     def every_visit(self) -> Histories:
         """The training samples, and an unlabelled one at each other training visit. Their targets gain OUTCOMES."""
-        others = np.setdiff1d(np.flatnonzero(self.cohort.training_visits), self.train.last)
-        last = np.concatenate([self.train.last, others])
+        sampled = self.samples(TRAIN).last
+        others = np.setdiff1d(np.flatnonzero(self.cohort.training_visits), sampled)
+        last = np.concatenate([self.train.last, self.store.steps.of_visit[others]])
         days = np.concatenate([self.train.days_since_visit, np.zeros(len(others))])
         label = np.concatenate([self.train.label, np.full(len(others), np.nan)])
-        targets = np.column_stack([label, visit_outcomes(self.cohort)[last]]).astype(np.float32)
+        outcomes = visit_outcomes(self.cohort)[np.concatenate([sampled, others])]
+        targets = np.column_stack([label, outcomes]).astype(np.float32)
         return Histories.ending_at(self.store, last, days, targets).take(np.argsort(last, kind="stable"))
 
     def train_dataloader(self) -> DataLoader[Any]:
@@ -109,8 +111,7 @@ class CohortDataModule(LightningDataModule):
 
     def _histories(self, split: int) -> Histories:
         samples = self.samples(split)
-        days = samples.days_since_visit(self.cohort.records)
-        return Histories.ending_at(self.store, samples.last, days, samples.targets)
+        return Histories.at(self.store, samples, samples.targets)
 
     def _loader(self, histories: Histories, sampler: BatchSampler, in_parts: bool = False) -> DataLoader[Any]:
         return DataLoader(

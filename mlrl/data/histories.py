@@ -8,11 +8,13 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset
 
-from mlrl.arrays import Array, distinct_by_row, ranges, rank_in_run
+from mlrl.arrays import Array, distinct_by_row, offsets_of, ranges, run_starts
+from mlrl.cohort.normal_scores import as_scores
+from mlrl.cohort.samples import Anchors
+from mlrl.cohort.steps import Steps
 from mlrl.cohort.tokenizer import Tokenizer
-from mlrl.cohort.vocabulary import VisitTokens
+from mlrl.cohort.visit_tokens import VisitTokens
 from mlrl.data.batch import Batch
-from mlrl.sources.records import Records
 from mlrl.sources.times import days_between
 
 CODES_PER_SCORING_BATCH = 24_000
@@ -21,27 +23,34 @@ CODES_PER_TRAINING_PART = 320_000  # about 2 GB of MLRL's activations
 
 @dataclass(frozen=True)
 class EncodedVisits:
-    """Every visit, in the order of Records, as vocabulary entries."""
+    """Every step, as vocabulary entries. To a model, each is a visit."""
 
+    steps: Steps
     tokens: Array
     offsets: Array
-    patient: Array
-    reach: Array  # how many visits a sample that ends here reads
-    ended: Array  # for a stay that has not, when it began; NaT without dates
+    values: Array | None  # [tokens, COURSE] as in a Batch; None if the model reads no numbers
+    origin: Array | None  # with `values`, each token's place in the VisitTokens that it came from
+    reach: Array  # how many steps a sample that ends here reads
     days_since_visit: tuple[float, float]  # as in the tokenizer
     vocabulary_digest: str
 
     @classmethod
-    def encode(cls, records: Records, tokens: VisitTokens, tokenizer: Tokenizer) -> Self:
-        visits = records.visits
-        rows = np.repeat(np.arange(len(visits), dtype=np.int32), tokens.sizes)
-        # A visit's unknown codes count once.
-        entries, offsets = distinct_by_row(rows, tokenizer.vocabulary.encode(tokens), len(visits))
-        reach = np.minimum(rank_in_run(visits.patient) + 1, tokenizer.max_visits)
-        ended = np.fmax(visits.discharged, visits.admitted)
-        return cls(
-            entries, offsets, visits.patient, reach, ended, tokenizer.days_since_visit, tokenizer.vocabulary.digest
-        )
+    def encode(cls, tokens: VisitTokens, tokenizer: Tokenizer) -> Self:
+        """A step's unknown codes count once."""
+        steps, vocabulary = tokens.steps, tokenizer.vocabulary
+        step = np.repeat(np.arange(len(steps), dtype=np.int32), tokens.sizes)
+        entries, values, origin = vocabulary.entries(tokens.names)[tokens.ids], None, None
+        if vocabulary.normal_scores:  # the numbers must follow their tokens, which takes a slower sort
+            keys = step.astype(np.int64) * len(vocabulary) + entries
+            order = np.argsort(keys)
+            origin = order[run_starts(keys[order])]
+            entries, offsets = entries[origin], offsets_of(np.bincount(step[origin], minlength=len(steps)))
+            knots = list(vocabulary.normal_scores.values())
+            values = as_scores(tokens.values().take(origin, axis=0), vocabulary.quantity[entries], knots)
+        else:
+            entries, offsets = distinct_by_row(step, entries, len(steps))
+        reach = steps.reach(tokenizer.max_visits)
+        return cls(steps, entries, offsets, values, origin, reach, tokenizer.days_since_visit, vocabulary.digest)
 
 
 @dataclass(frozen=True)
@@ -49,16 +58,21 @@ class Histories(Dataset[Batch]):
     """Samples as a model reads them. Indexed with an array of rows, it gives their Batch."""
 
     store: EncodedVisits
-    last: Array  # each sample's last visit
+    last: Array  # each sample's last step
     lengths: Array
-    days_since_visit: Array  # from the end of that visit to the sample's time
+    days_since_visit: Array  # from the end of that step to the sample's time
     targets: Array | None = None  # [samples, outcomes], NaN where unknown
+
+    @classmethod
+    def at(cls, store: EncodedVisits, anchors: Anchors, targets: Array | None = None) -> Self:
+        """What was known at each anchor."""
+        return cls.ending_at(store, store.steps.last_read(anchors), store.steps.days_since(anchors), targets)
 
     @classmethod
     def ending_at(
         cls, store: EncodedVisits, last: Array, days_since_visit: Array | None = None, targets: Array | None = None
     ) -> Self:
-        """With no `days_since_visit`, each sample lies at its last visit's end."""
+        """With no `days_since_visit`, each sample lies at its last step's end."""
         days = np.zeros(len(last)) if days_since_visit is None else days_since_visit
         return cls(store, last, store.reach[last], days.clip(*store.days_since_visit), targets)
 
@@ -68,7 +82,13 @@ class Histories(Dataset[Batch]):
     def __getitem__(self, rows: Array) -> Batch:
         chosen, store = self.take(rows), self.store
         batch = Batch.gather(
-            store.tokens, store.offsets, chosen.visits(), chosen.lengths, chosen.days_back(), chosen.targets
+            store.tokens,
+            store.offsets,
+            chosen.visits(),
+            chosen.lengths,
+            chosen.days_back(),
+            chosen.targets,
+            store.values,
         )
         batch.rows, batch.vocabulary_digest = torch.tensor(rows), store.vocabulary_digest
         return batch
@@ -89,12 +109,12 @@ class Histories(Dataset[Batch]):
         )
 
     def visits(self) -> Array:
-        """The visit of every step."""
+        """The store's row for every step of every sample."""
         return ranges(self.last + 1 - self.lengths, self.lengths)
 
     def days_back(self) -> Array:
         """From the end of every step's visit to its sample's time."""
-        ended = self.store.ended
+        ended = self.store.steps.ended
         to_last_visit = np.fmax(days_between(ended[self.visits()], np.repeat(ended[self.last], self.lengths)), 0)
         return to_last_visit + np.repeat(self.days_since_visit, self.lengths)
 

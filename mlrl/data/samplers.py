@@ -26,7 +26,7 @@ class ShuffledBatches(DistributedSampler[Array]):
     def __init__(self, histories: Histories, batch_size: int, seed: int, rank: int, processes: int) -> None:
         super().__init__(histories, processes, rank, seed=seed)
         self.batch_size = batch_size
-        starts_run = rank_in_run(histories.store.patient[histories.last]) % SAMPLES_KEPT_TOGETHER == 0
+        starts_run = rank_in_run(histories.store.steps.patient[histories.last]) % SAMPLES_KEPT_TOGETHER == 0
         self.run_of_sample = np.cumsum(starts_run) - 1
 
     def __len__(self) -> int:

@@ -1,4 +1,4 @@
-"""Results by sex and by age band."""
+"""Results by sex, by age band and by the source's groups."""
 
 from itertools import pairwise
 
@@ -14,17 +14,19 @@ from mlrl.sources.records import Records
 
 AGE_EDGES = {1: (45, 65, 80), 10: (40, 60, 80)}  # by the width of the source's own age bands, which they must not cut
 COLUMNS = {"sex": "sex", "age_band": "age"}  # with the word that a group's name starts with
+GROUP_PREFIX = "group_"  # of the other columns, so that no heading of the user's can take the place of ours
 MOST_VALUES = 20
 
 
 def group_columns(records: Records, last: Array) -> dict[str, pd.Series]:
-    """The sex and the age band of the samples that end at the visits `last`."""
+    """The sex, the age band and the groups of the samples that end at the visits `last`."""
     edges, age = AGE_EDGES[records.metadata.age_band_years], records.visits.age[last]
     bands = [f"under {edges[0]}", *(f"{low} to {high - 1}" for low, high in pairwise(edges)), f"{edges[-1]} and over"]
     band = pa.array(np.searchsorted(edges, age, "right"), mask=np.isnan(age))
     return {
         "sex": records.patients.sex[records.visits.patient[last]].text().to_pandas(),
         "age_band": pa.array(bands).take(band).to_pandas(),
+        **{GROUP_PREFIX + name: column[last].text().to_pandas() for name, column in records.visits.groups.items()},
     }
 
 
@@ -57,7 +59,8 @@ def subgroup_results(predictions: pd.DataFrame, threshold: Array | float, resamp
 
 def _groups(predictions: pd.DataFrame) -> dict[str, Array]:
     groups: dict[str, Array] = {}
-    for column, word in COLUMNS.items():
+    further = {column: column.removeprefix(GROUP_PREFIX) for column in predictions if column.startswith(GROUP_PREFIX)}
+    for column, word in (COLUMNS | further).items():
         rows = predictions.groupby(column).indices
         largest = sorted(rows, key=lambda value: -len(rows[value]))[:MOST_VALUES]
         in_order = sorted(largest, key=lambda value: (not value.startswith("under "), value))

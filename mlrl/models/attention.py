@@ -62,11 +62,11 @@ class CodeAttention(nn.Module):
         self.w_o = Linear(width, width, bias=False)
         self.w_c = Linear(width, width)
 
-    def forward(self, embeddings: Tensor, batch: Batch) -> Tensor:
-        """[U, width] to each code's joined heads [K, width]."""
+    def forward(self, embeddings: Tensor, rows: Tensor, batch: Batch) -> Tensor:
+        """Each code's joined heads [K, width], from its row [K] of `embeddings`."""
         attend = attend_in_chunks if embeddings.is_cpu else attend_within_sets
         # Q, K and V depend on the code alone, so each distinct code is projected once.
-        return attend(self.qkv(embeddings), batch.token_rank, batch.visit_groups, self.heads)
+        return attend(self.qkv(embeddings), rows, batch.visit_groups, self.heads)
 
     def sum_codes(self, joined: Tensor, batch: Batch) -> Tensor:
         """The sum of ReLU(W_c W_O joined + b_c) over each visit's codes: [V, width]."""
@@ -82,9 +82,11 @@ class CodeAttention(nn.Module):
             visits.index_add_(0, owner, full_precision(codes))
         return visits
 
-    def sums_without_each_code(self, embeddings: Tensor, batch: Batch) -> Tensor:
-        """[U, width] to [K, width]"""
-        return sums_without_each_code(self.qkv(embeddings), batch, self.heads, self._both_weights(), self.w_c.bias)
+    def sums_without_each_code(self, embeddings: Tensor, rows: Tensor, batch: Batch) -> Tensor:
+        """[K, width], from the arguments of `forward`."""
+        return sums_without_each_code(
+            self.qkv(embeddings), rows, batch, self.heads, self._both_weights(), self.w_c.bias
+        )
 
     def _both_weights(self) -> Tensor:
         """Nothing nonlinear lies between W_O and W_c, so their product does the work of both."""

@@ -21,7 +21,7 @@ class BiLSTMSoft(EncoderModel):
 
     def __init__(self, settings: Settings, vocabulary: Vocabulary) -> None:
         super().__init__(settings, vocabulary, 2 * settings.hidden)
-        self.lstm = MultiHotBiLSTM(len(vocabulary), settings.hidden, settings.code_dropout)
+        self.lstm = MultiHotBiLSTM(vocabulary, settings.hidden, settings.code_dropout)
 
     def encode(self, batch: Batch) -> Encoding:
         states = self.lstm(batch)

@@ -21,7 +21,7 @@ class BiLSTMAttention(EncoderModel):
 
     def __init__(self, settings: Settings, vocabulary: Vocabulary) -> None:
         super().__init__(settings, vocabulary, 2 * settings.hidden)
-        self.lstm = MultiHotBiLSTM(len(vocabulary), settings.hidden, settings.code_dropout)
+        self.lstm = MultiHotBiLSTM(vocabulary, settings.hidden, settings.code_dropout)
         self.attention = StructuredAttention(2 * settings.hidden, settings.attention_width, hops=1)
 
     def encode(self, batch: Batch) -> Encoding:

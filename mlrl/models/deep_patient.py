@@ -9,10 +9,11 @@ from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, softplus
 
 from mlrl import errors
+from mlrl.cohort.courses import MEAN
 from mlrl.cohort.vocabulary import Vocabulary
 from mlrl.data.batch import Batch
 from mlrl.models.base import Rate
-from mlrl.models.embedding import CodeEmbedding, sample_codes
+from mlrl.models.embedding import CodeEmbedding, random_table, sample_codes, sum_by_visit
 from mlrl.models.encoder import EncoderModel, Encoding
 from mlrl.models.layers import Pooling, at_steps, pool
 from mlrl.models.neural import OUTCOME, TrainingStage
@@ -41,9 +42,8 @@ class DeepPatient(EncoderModel):
         width, inputs = settings.width, [len(vocabulary)] + [settings.width] * (settings.layers - 1)
         # A sigmoid's slope is a quarter, so weights start four times as large as for a linear unit.
         std = 4 * width**-0.5
-        self.embedding = CodeEmbedding(len(vocabulary), width, std)  # the first layer's weights
-        # Drawn as the first layer's are.
-        self.deeper_weights = nn.ParameterList(CodeEmbedding(width, width, std).weight for _ in inputs[1:])
+        self.embedding = CodeEmbedding(vocabulary, width, std)  # the first layer's weights
+        self.deeper_weights = nn.ParameterList(random_table(width, width, std) for _ in inputs[1:])
         self.encoder_biases = nn.ParameterList(torch.zeros(width) for _ in inputs)
         self.decoder_biases = nn.ParameterList(torch.zeros(size) for size in inputs)
         nn.init.constant_(self.decoder_biases[0], -4.0)  # most codes are absent from a visit
@@ -89,15 +89,28 @@ class DeepPatient(EncoderModel):
         codes, share = sample_codes(batch, len(weight), self.settings.sampled_codes)
         sampled_logits = linear(hidden, weight.index_select(0, codes), bias.index_select(0, codes))
         everything = (softplus(sampled_logits) * share).sum()
-        present = (hidden * self.embedding.sum_by_visit(batch)).sum() + bias.index_select(0, batch.tokens).sum()
-        return (everything - present) / batch.visit_count
+        present = (hidden * sum_by_visit(weight, batch.tokens, batch)).sum() + bias.index_select(0, batch.tokens).sum()
+        return (everything - present + self._error_in_numbers(hidden, batch)) / batch.visit_count
+
+    def _error_in_numbers(self, hidden: Tensor, batch: Batch) -> Tensor | float:
+        """The squared error of each mean result, decoded along the direction that encoded it."""
+        if self.embedding.directions is None:
+            return 0.0
+        measured = batch.measured
+        directions = self.embedding.directions.index_select(0, self.embedding.direction_rows[batch.tokens[measured], 0])
+        decoded = (hidden.index_select(0, batch.token_visit[measured]) * directions).sum(1)
+        return (decoded - batch.token_values[measured, MEAN]).square().sum() / 2
 
     def pretraining_stages(self) -> list[TrainingStage]:
         return [
             TrainingStage(
                 name=f"autoencoder {layer + 1}",
                 loss=partial(self.reconstruction_loss, layer),
-                parameters=[self.layer_weight(layer), self.encoder_biases[layer], self.decoder_biases[layer]],
+                parameters=[
+                    *([self.layer_weight(layer)] if layer else self.embedding.parameters()),
+                    self.encoder_biases[layer],
+                    self.decoder_biases[layer],
+                ],
                 reads="histories",
                 epochs=self.settings.pretraining_epochs,
                 learning_rate=self.settings.pretraining_rate,

@@ -1,32 +1,101 @@
 """The layer through which every neural model reads codes."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
-from mlrl.cohort.vocabulary import UNKNOWN
+from mlrl.cohort.vocabulary import UNKNOWN, Vocabulary
 from mlrl.data.batch import Batch
 from mlrl.models.layers import sum_rows
 
+DIRECTION_SCALE = 0.5
+TERMS = 7  # see `course_terms`
+
+
+def random_table(rows: int, width: int, std: float) -> nn.Parameter:
+    table = torch.randn(rows, width) * std
+    table[UNKNOWN] = 0  # training seldom meets it, and noise there would move scores
+    return nn.Parameter(table)
+
+
+def course_terms(values: Tensor) -> Tensor:
+    """[..., COURSE] to [..., TERMS]. The last five are zero for a single result, and all are for a code with none."""
+    first, last, lowest, highest, mean, log_count = values.unbind(-1)
+    repeats = (log_count - math.log(2)).clamp(min=0)
+    # The square lets both a high and a low value be bad.
+    return torch.stack([mean, mean.square() / 2, first - mean, last - mean, lowest - mean, highest - mean, repeats], -1)
+
 
 class CodeEmbedding(nn.Module):
-    """A vector for each entry of a vocabulary."""
+    """A vector for each entry of a vocabulary. A code's numbers move it along directions that its test has learned."""
 
-    def __init__(self, entries: int, width: int, std: float = 0.05) -> None:
+    direction_rows: Tensor
+
+    def __init__(self, vocabulary: Vocabulary, width: int, std: float = 0.05, rows: int | None = None) -> None:
+        """`rows` is for a subclass whose table is longer than the vocabulary."""
         super().__init__()
-        table = torch.randn(entries, width) * std
-        table[UNKNOWN] = 0  # training seldom meets it, and noise there would move scores
-        self.weight = nn.Parameter(table)
+        self.weight = random_table(rows or len(vocabulary), width, std)
+        self.directions = None
+        if vocabulary.normal_scores:
+            self.directions = nn.Parameter(
+                torch.randn(len(vocabulary.normal_scores) * TERMS, width) * std * DIRECTION_SCALE
+            )
+            first_row = torch.from_numpy(vocabulary.quantity.clip(min=0)) * TERMS
+            self.register_buffer("direction_rows", first_row[:, None] + torch.arange(TERMS), persistent=False)
 
-    def forward(self, codes: Tensor) -> Tensor:
-        """Vocabulary entries of any shape to [..., width]. Padding gets a vector too, so apply `code_mask`."""
-        return self.weight.index_select(0, codes.flatten()).view(*codes.shape, self.weight.shape[1])
+    def forward(self, codes: Tensor, values: Tensor | None = None) -> Tensor:
+        """Vocabulary entries of any shape, with their `values`, to [..., width]. Padding gets a vector too."""
+        vectors = self.look_up(codes.flatten())
+        if values is not None and self.directions is not None:
+            vectors = vectors + self._moves(codes.flatten(), values.flatten(0, -2))
+        return vectors.view(*codes.shape, self.weight.shape[1])
+
+    def look_up(self, codes: Tensor) -> Tensor:
+        """[N] entries to [N, width], as they are with no numbers."""
+        return self.weight.index_select(0, codes)
+
+    def distinct(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The batch's different vectors, and each code's row [K] among them. A code with numbers has its own."""
+        vectors = self.look_up(batch.distinct_tokens)
+        if self.directions is None:
+            return vectors, batch.token_rank
+        measured = batch.measured
+        own = self(batch.tokens[measured], batch.token_values[measured])
+        own_rows = len(vectors) + torch.arange(len(measured), device=measured.device)
+        return torch.cat([vectors, own]), batch.token_rank.index_put((measured,), own_rows)
 
     def sum_by_visit(self, batch: Batch, dropout: float = 0.0) -> Tensor:
         """[V, width]: the sum of each visit's code vectors. In training, `dropout` of the codes are left out."""
         weights = None
         if self.training and dropout:
             weights = nn.functional.dropout(self.weight.new_ones(len(batch.tokens)), dropout)
-        return sum_by_visit(self.weight, batch.tokens, batch, weights)
+        return self.plus_numbers(sum_by_visit(self.weight, batch.tokens, batch, weights), batch, weights)
+
+    def plus_numbers(self, visits: Tensor, batch: Batch, weights: Tensor | None) -> Tensor:
+        """[V, width] sums of codes under `weights` [K], with what the codes' numbers add."""
+        if self.directions is None:
+            return visits
+        terms = course_terms(batch.token_values[batch.measured]).to(self.directions.dtype)
+        if weights is not None:
+            terms = terms * weights[batch.measured, None]
+        rows = self.direction_rows[batch.tokens[batch.measured]]
+        offsets = torch.searchsorted(batch.measured, batch.visit_offsets) * TERMS
+        return visits + nn.functional.embedding_bag(
+            rows.flatten(),
+            self.directions,
+            offsets,
+            mode="sum",
+            per_sample_weights=terms.flatten(),
+            include_last_offset=True,
+        )
+
+    def _moves(self, codes: Tensor, values: Tensor) -> Tensor:
+        assert self.directions is not None
+        terms = course_terms(values).to(self.directions.dtype)
+        return nn.functional.embedding_bag(
+            self.direction_rows[codes], self.directions, mode="sum", per_sample_weights=terms
+        )
 
 
 def sum_by_visit(table: Tensor, rows: Tensor, batch: Batch, weights: Tensor | None = None) -> Tensor:

@@ -1,4 +1,4 @@
-"""Models that another library fits in one call, on code counts."""
+"""Models that another library fits in one call, on code counts and test results."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ from mlrl.data.datamodule import CohortDataModule
 from mlrl.data.histories import Histories
 from mlrl.errors import MlrlError
 from mlrl.models.base import Model, Output
-from mlrl.models.counts import count_features, stacked
+from mlrl.models.counts import count_features, number_features, stacked
 from mlrl.models.layers import absence
 
 
@@ -37,10 +37,14 @@ class ExactModel(Model):
         raise NotImplementedError
 
     def features(self, batch: Batch) -> sparse.csr_matrix:
-        """[B, any]: the number of visits, each code's count, the last visit's codes, and the time since that visit."""
+        """[B, any]: the number of visits, each code's count, the last visit's codes, the time since, and numbers."""
         counts = count_features(batch, len(self.vocabulary), self.reads_last_visit)
         time = sparse.csr_matrix(absence(batch.days_since_visit).cpu().numpy())
-        return sparse.hstack([counts, time], format="csr")
+        return sparse.hstack([counts, time, self.numbers(batch)], format="csr")
+
+    def numbers(self, batch: Batch) -> sparse.csr_matrix:
+        """[B, any] from the tests' results."""
+        return number_features(batch, self.vocabulary)
 
     def matrix(self, histories: Histories) -> sparse.csr_matrix:
         """The `features` of a whole split."""

@@ -14,17 +14,19 @@ from mlrl.models.attention_kernel import chunks_of_sets
 ROWS_PER_CHUNK, TILE = 256, 48  # so that the pairs' vectors stay in the cache
 
 
-def sums_without_each_code(table: Tensor, batch: Batch, heads: int, weight: Tensor, bias: Tensor) -> Tensor:
+def sums_without_each_code(
+    table: Tensor, members: Tensor, batch: Batch, heads: int, weight: Tensor, bias: Tensor
+) -> Tensor:
     """[K, width]: the sum of ReLU(weight joined_i + bias) over the rest of each code's visit.
 
-    `table` [U, 3 * width] holds queries, keys and values.
+    `table` holds queries, keys and values side by side, and `members` [K] each code's row of it.
     """
     sums, by_head = table.new_zeros(len(batch.tokens), len(weight)), weight.T.unflatten(0, (heads, -1))
 
     def project(values: Tensor) -> Tensor:
         return torch.einsum("shid,hdw->sihw", values, by_head)
 
-    for rows, sets, qkv in chunks_of_sets(table, batch.token_rank, batch.visit_groups, heads, ROWS_PER_CHUNK):
+    for rows, sets, qkv in chunks_of_sets(table, members, batch.visit_groups, heads, ROWS_PER_CHUNK):
         queries, keys, values = qkv.unflatten(1, (sets, heads))  # each [sets, heads, size, depth]
         size, depth = qkv.shape[2:]
         if size == 1:

@@ -12,9 +12,12 @@ from torch import Tensor
 from mlrl import errors
 from mlrl.arrays import Array
 from mlrl.cohort.vocabulary import Vocabulary
+from mlrl.data.batch import Batch
 from mlrl.data.datamodule import CohortDataModule
 from mlrl.models.exact import ExactModel
 from mlrl.registry import MODELS
+
+ABOVE_ZERO = 10  # far more than any normal score is below it
 
 
 def _lightgbm() -> Any:
@@ -42,6 +45,12 @@ class BoostedTrees(ExactModel):
         super().__init__(settings, vocabulary)
         _lightgbm()  # so that a missing extra is named before any work
         self.booster: Any = None
+
+    def numbers(self, batch: Batch) -> sparse.csr_matrix:
+        """Moved away from zero, which then stands for missing alone."""
+        scores = super().numbers(batch)
+        scores.data += ABOVE_ZERO
+        return scores
 
     def log_odds(self, features: sparse.csr_matrix) -> Array:
         if self.booster is None:

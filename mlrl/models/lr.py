@@ -12,7 +12,9 @@ from torch import Tensor
 from mlrl import errors
 from mlrl.arrays import Array
 from mlrl.cohort.vocabulary import Vocabulary
+from mlrl.data.batch import Batch
 from mlrl.data.datamodule import CohortDataModule
+from mlrl.models.counts import NUMBERS_PER_QUANTITY
 from mlrl.models.exact import ExactModel
 from mlrl.models.layers import ABSENCES
 from mlrl.registry import MODELS
@@ -31,8 +33,14 @@ class Logistic(ExactModel):
         super().__init__(settings, vocabulary)
         self.reads_last_visit = settings.last_visit
         code_blocks = 2 if settings.last_visit else 1
-        self.register_buffer("weight", torch.zeros(1 + code_blocks * len(vocabulary) + ABSENCES))
+        numbers = 2 * NUMBERS_PER_QUANTITY * len(vocabulary.normal_scores)
+        self.register_buffer("weight", torch.zeros(1 + code_blocks * len(vocabulary) + ABSENCES + numbers))
         self.register_buffer("bias", torch.zeros(()))
+
+    def numbers(self, batch: Batch) -> sparse.csr_matrix:
+        """With their squares, so that both a high and a low value can be bad. A missing one is the median."""
+        scores = super().numbers(batch) / 2
+        return sparse.hstack([scores, scores.power(2)], format="csr")
 
     def log_odds(self, features: sparse.csr_matrix) -> Array:
         if not (self.weight.any() or self.bias.any()):

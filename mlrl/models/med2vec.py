@@ -28,7 +28,7 @@ class Med2Vec(EncoderModel):
 
     def __init__(self, settings: Settings, vocabulary: Vocabulary) -> None:
         super().__init__(settings, vocabulary, settings.width)
-        self.embedding = CodeEmbedding(len(vocabulary), settings.width, std=0.02)
+        self.embedding = CodeEmbedding(vocabulary, settings.width, std=0.02)
         self.code_bias = nn.Parameter(torch.zeros(settings.width))
         self.visit_layer = Linear(settings.width, settings.width)
         self.neighbour_softmax = nn.Linear(settings.width, len(vocabulary))

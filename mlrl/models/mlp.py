@@ -22,7 +22,7 @@ class MLP(EncoderModel):
 
     def __init__(self, settings: Settings, vocabulary: Vocabulary) -> None:
         super().__init__(settings, vocabulary, settings.width)
-        self.embedding = CodeEmbedding(len(vocabulary), settings.width, std=0.02)
+        self.embedding = CodeEmbedding(vocabulary, settings.width, std=0.02)
         self.bias = nn.Parameter(torch.zeros(settings.width))
         self.dropout = nn.Dropout(settings.dropout)
 

@@ -28,7 +28,7 @@ class MLRL(EncoderModel):
 
     def __init__(self, settings: Settings, vocabulary: Vocabulary) -> None:
         super().__init__(settings, vocabulary, 2 * settings.hidden)
-        self.embedding = CodeEmbedding(len(vocabulary), settings.width, std=settings.embedding_std)
+        self.embedding = CodeEmbedding(vocabulary, settings.width, std=settings.embedding_std)
         self.code_attention = CodeAttention(settings.width, settings.heads)
         self.lstm_input = Linear(settings.width, 8 * settings.hidden)
         self.lstm_input.bias = gate_biases(settings.hidden)
@@ -39,10 +39,10 @@ class MLRL(EncoderModel):
         return self.encode_history(self.encode_visits(batch), batch)
 
     def encode_visits(self, batch: Batch) -> Tensor:
-        # 1. Embed each code: [U, width].
-        embeddings = self.embedding(batch.distinct_tokens)
+        # 1. Embed each code. Equal ones share a row of `embeddings`.
+        embeddings, rows = self.embedding.distinct(batch)
         # 2. Multi-head self-attention among the codes of a visit: [K, width].
-        attended = self.code_attention(embeddings, batch)
+        attended = self.code_attention(embeddings, rows, batch)
         # 3. A visit is the sum of its codes' c = ReLU(W_c z + b_c): [V, width].
         return self.code_attention.sum_codes(attended, batch)
 
@@ -62,7 +62,7 @@ class MLRL(EncoderModel):
         """Encoding a visit again for each of its codes would cost the cube of its size."""
         if type(self) is not MLRL:  # a subclass may encode in another way
             return None
-        without_code = self.code_attention.sums_without_each_code(self.embedding(batch.distinct_tokens), batch)
+        without_code = self.code_attention.sums_without_each_code(*self.embedding.distinct(batch), batch)
         return VisitVariants(self.encode_visits(batch), without_code, self._output_from)
 
     def _output_from(self, visits: Tensor, batch: Batch) -> Output:

@@ -80,6 +80,7 @@ class Members(nn.Module):
         if self.training:
             weights = _dropout_mask(like=weights, rate=rates)
         stay = sum_by_visit(codes, batch.token_rank, batch, weights * ~is_destination) + self.visit_bias
+        stay = self.embedding.plus_numbers(stay, batch, weights)
         destination = sum_by_visit(codes, batch.token_rank, batch, weights * is_destination)
         return stay.relu().unflatten(1, self.shape), (stay + destination).relu().unflatten(1, self.shape)
 

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.func import functional_call
 from torch.nn.utils.rnn import PackedSequence
 
+from mlrl.cohort.vocabulary import Vocabulary
 from mlrl.data.batch import Batch
 from mlrl.models.embedding import CodeEmbedding
 from mlrl.models.ops import batched_linear
@@ -61,10 +62,10 @@ class BiLSTM(nn.Module):
 class MultiHotBiLSTM(nn.Module):
     """A bidirectional LSTM whose input is the visit's multi-hot vector, which is never built."""
 
-    def __init__(self, vocabulary_size: int, hidden: int, code_dropout: float) -> None:
+    def __init__(self, vocabulary: Vocabulary, hidden: int, code_dropout: float) -> None:
         super().__init__()
         self.code_dropout = code_dropout
-        self.embedding = CodeEmbedding(vocabulary_size, 8 * hidden, std=0.04)  # the input weights
+        self.embedding = CodeEmbedding(vocabulary, 8 * hidden, std=0.04)  # the input weights
         self.input_bias = gate_biases(hidden)
         self.recurrence = BiLSTM(hidden)
 

@@ -20,12 +20,11 @@ class RelatedCodeEmbedding(CodeEmbedding):
     def __init__(self, vocabulary: Vocabulary, width: int, std: float, sharing: float) -> None:
         rows, shares, size = relatives(vocabulary)
         shares[:, 1:] *= sharing
-        super().__init__(size, width, std)
+        super().__init__(vocabulary, width, std, rows=size)
         self.register_buffer("rows", rows)
         self.register_buffer("shares", shares)
 
-    def forward(self, codes: Tensor) -> Tensor:
-        """[N] vocabulary entries to [N, width]."""
+    def look_up(self, codes: Tensor) -> Tensor:
         rows, shares = self.rows[codes], self.shares[codes]
         return nn.functional.embedding_bag(rows, self.weight, mode="sum", per_sample_weights=shares)
 

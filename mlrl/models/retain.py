@@ -27,7 +27,7 @@ class RETAIN(EncoderModel):
     def __init__(self, settings: Settings, vocabulary: Vocabulary) -> None:
         width = settings.width
         super().__init__(settings, vocabulary, width)
-        self.embedding = CodeEmbedding(len(vocabulary), width, std=0.05)
+        self.embedding = CodeEmbedding(vocabulary, width, std=0.05)
         self.gru_input = Linear(width, 2 * 3 * width)
         self.gru_recurrent = recurrent_weights(2, width, gates=3)
         self.gru_bias = nn.Parameter(torch.zeros(2, 1, 3 * width))

@@ -46,7 +46,7 @@ class VisitTransformer(EncoderModel):
 
     def __init__(self, settings: Settings, vocabulary: Vocabulary) -> None:
         super().__init__(settings, vocabulary, 2 * settings.width)
-        self.embedding = CodeEmbedding(len(vocabulary), settings.width, std=0.05)
+        self.embedding = CodeEmbedding(vocabulary, settings.width, std=0.05)
         self.time = Linear(RECENCIES, settings.width)
         self.blocks = nn.ModuleList(
             Block(settings.width, settings.heads, settings.dropout) for _ in range(settings.layers)

@@ -132,7 +132,7 @@ def _sections(comparison: Comparison, probes: pd.DataFrame | None) -> list[Secti
             {"calibration": tables.calibration_table(comparison)},
         ),
         Section(
-            "By sex and age",
+            "By group",
             "Pooled over folds and averaged over seeds, with 95% intervals. A group of fewer than 11 patients is not "
             "shown, and one with fewer than 11 of either outcome has no figures.",
             {"subgroups": tables.subgroup_table(comparison)},

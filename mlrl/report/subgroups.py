@@ -1,4 +1,4 @@
-"""One row's results by sex and age, pooled over its folds and averaged over its seeds."""
+"""One row's results by group, pooled over its folds and averaged over its seeds."""
 
 from itertools import chain
 from typing import Any

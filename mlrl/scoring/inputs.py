@@ -1,6 +1,6 @@
 """Preparing new records for a saved model by the same steps as in training, and refusing what it cannot read."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -11,7 +11,8 @@ from mlrl.arrays import Array, offsets_of
 from mlrl.cohort.forecasts import Exclusion
 from mlrl.cohort.samples import Anchors
 from mlrl.cohort.task import Task
-from mlrl.cohort.vocabulary import UNKNOWN, VisitTokens
+from mlrl.cohort.visit_tokens import VisitTokens
+from mlrl.cohort.vocabulary import UNKNOWN
 from mlrl.data.histories import EncodedVisits, Histories
 from mlrl.errors import MlrlError
 from mlrl.scoring import profile
@@ -19,6 +20,7 @@ from mlrl.scoring.profile import DIAGNOSIS_FIELDS, FEWEST_PATIENTS, NEARLY_ALWAY
 from mlrl.scoring.saved import SavedModel
 from mlrl.scoring.shifts import shifts
 from mlrl.sources.icd_catalogue import icd_names
+from mlrl.sources.measurements import names_of
 from mlrl.sources.records import Records
 from mlrl.sources.settings import IcdMap
 
@@ -47,13 +49,14 @@ class Inputs:
         card, metadata = model.card, records.metadata.copy()
         records = replace(records, metadata=metadata)
         tokens = card.tokenizer.tokenize(records, icd_map, metadata)
-        unknown = model.vocabulary.encode(tokens) == UNKNOWN
+        unknown = model.vocabulary.entries(tokens.names)[tokens.ids] == UNKNOWN
+        accepted = profile.accepted_fields(card, accepted)
         _check_code_systems(model, records, tokens, is_mapped=bool(icd_map))
-        _check_values_known(model, records, tokens, unknown, accepted)
-        metadata.notes += profile.check_fields(card.profile, records, tokens, accepted)
-        profile.check_scales(card.profile, records, tokens, accepted)
+        _check_values_known(model, tokens, unknown, accepted)
+        metadata.notes += profile.check_fields(card, records, tokens, accepted)
+        profile.check_scales(card.profile, tokens, accepted)
         metadata.notes += shifts(card.profile, records, tokens)
-        return cls(model, records, tokens, EncodedVisits.encode(records, tokens, card.tokenizer), unknown, accepted)
+        return cls(model, records, tokens, EncodedVisits.encode(tokens, card.tokenizer), unknown, accepted)
 
     @property
     def task(self) -> Task:
@@ -65,8 +68,8 @@ class Inputs:
     def defects(self) -> list[Exclusion]:
         """What keeps the model from reading the history that ends at a visit. Each patient is judged alone."""
         found = self._unusable_diagnoses() if "diagnoses" in self.model.card.tokenizer.features else []
-        for field, visits in profile.wild_values(self.model.card.profile, self.tokens, self.accepted).items():
-            wild = np.bincount(visits, minlength=len(self.records.visits))
+        for field, steps in profile.wild_values(self.model.card.profile, self.tokens, self.accepted):
+            wild = np.bincount(steps, minlength=len(self.tokens.steps))
             reason = f"{field} is far outside its training range, as in another unit (see accept_fields)"
             found.append(Exclusion(f"samples in which {reason}", reason, self._summed_over_history(wild) > 0))
         kinds = profile.kinds_of(self.tokens)
@@ -76,16 +79,18 @@ class Inputs:
             found.append(Exclusion(f"samples in which {reason}", reason, unseen))
         return found
 
-    def names(self, tokens: Iterable[str]) -> dict[str, str]:
+    def names(self, tokens: Collection[str]) -> dict[str, str]:
         """What those of the tokens that have a name are called: by the model, else by this data, else by ICD."""
-        return icd_names(tokens) | self.records.metadata.names | self.model.card.tokenizer.names
+        return icd_names(tokens) | names_of(tokens, self.records.metadata.names) | self.model.card.tokenizer.names
 
     def histories(self, anchors: Anchors) -> Histories:
-        return Histories.ending_at(self.store, anchors.last, anchors.days_since_visit(self.records))
+        return Histories.at(self.store, anchors)
 
     def unknown_counts(self) -> Array:
         """For the history that ends at each visit: its tokens that the model lacks, and its cells that are no code."""
-        return self._summed_over_history(self._summed_over_visit(self.unknown) + self.records.visits.unread_codes)
+        by_step = self._summed_over_step(self.unknown)
+        by_step[self.tokens.steps.of_visit] += self.records.visits.unread_codes
+        return self._summed_over_history(by_step)
 
     def _unusable_diagnoses(self) -> list[Exclusion]:
         """A visit with no diagnosis looks healthy to the model, so its risk would be a low one."""
@@ -105,13 +110,16 @@ class Inputs:
             Exclusion(f"samples whose last visit's {text}", f"the visit's {text}", mask) for text, mask in masks.items()
         ]
 
-    def _summed_over_visit(self, by_token: Array) -> Array:
+    def _summed_over_step(self, by_token: Array) -> Array:
         return np.diff(offsets_of(by_token)[self.tokens.offsets])
 
-    def _summed_over_history(self, by_visit: Array) -> Array:
-        so_far = offsets_of(by_visit)
-        after = np.arange(len(by_visit)) + 1
-        return so_far[after] - so_far[after - self.store.reach]
+    def _summed_over_visit(self, by_token: Array) -> Array:
+        return self._summed_over_step(by_token)[self.tokens.steps.of_visit]
+
+    def _summed_over_history(self, by_step: Array) -> Array:
+        """For the history that ends at each visit."""
+        so_far, last = offsets_of(by_step), self.tokens.steps.of_visit
+        return so_far[last + 1] - so_far[last + 1 - self.store.reach[last]]
 
 
 def _check_code_systems(model: SavedModel, records: Records, tokens: VisitTokens, is_mapped: bool) -> None:
@@ -129,9 +137,7 @@ def _check_code_systems(model: SavedModel, records: Records, tokens: VisitTokens
         )
 
 
-def _check_values_known(
-    model: SavedModel, records: Records, tokens: VisitTokens, unknown: Array, accepted: Collection[str]
-) -> None:
+def _check_values_known(model: SavedModel, tokens: VisitTokens, unknown: Array, accepted: Collection[str]) -> None:
     """Refuses a field that is mostly spelled in another way than in training. A few patients may just be unusual."""
     fields, field_of_name = np.unique(profile.kinds_of(tokens), return_inverse=True)
     field = field_of_name[tokens.ids]
@@ -139,8 +145,8 @@ def _check_values_known(
     checked = np.isin(fields, list(set(model.card.profile.field_shares) - set(accepted)))
     for number in np.flatnonzero(checked & (unread > MOST_UNKNOWN * present)):
         rows = np.flatnonzero(unknown & (field == number))
-        visits = np.searchsorted(tokens.offsets, rows, "right") - 1
-        if profile.patient_count(records, visits) >= FEWEST_PATIENTS:
+        steps = np.searchsorted(tokens.offsets, rows, "right") - 1
+        if profile.patient_count(tokens, steps) >= FEWEST_PATIENTS:
             example = tokens.names[np.bincount(tokens.ids[rows]).argmax()].as_py()
             raise MlrlError(
                 f"The model does not know most of these codes, such as {example!r}. Code {fields[number]} as the "

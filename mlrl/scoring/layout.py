@@ -3,13 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import pandas as pd
-
 from mlrl.config import A_FILE, FEATURE_LISTS, FIXED_BY_TRAINING
 from mlrl.errors import EncodingError, MlrlError
 from mlrl.registry import SOURCES
 from mlrl.scoring.card import ModelCard
-from mlrl.sources import build_source, read_records
+from mlrl.sources import Data, build_source, read_records
 from mlrl.sources.records import Records
 from mlrl.sources.settings import Feature
 from mlrl.sources.source import Source
@@ -18,7 +16,7 @@ from mlrl.sources.source import Source
 def read_new_records(
     card: ModelCard,
     stated: Mapping[str, Any],
-    frame: pd.DataFrame | Records | None = None,
+    frame: Data | None = None,
     also: Sequence[Feature] = (),
 ) -> tuple[Records, Source]:
     """The records in `frame` or at data.path, and the source that read them.
@@ -40,7 +38,11 @@ def read_new_records(
 def source_for(card: ModelCard, stated: Mapping[str, Any]) -> Source:
     """With what the model fixes, over what the user states, over what the model remembers."""
     saved = {key.removeprefix("data."): value for key, value in card.layout.items()}
-    fixed = {"code_level": card.tokenizer.code_level, "features": card.tokenizer.features}
+    fixed = {
+        "code_level": card.tokenizer.code_level,
+        "features": card.tokenizer.features,
+        "require_visit_id": card.tokenizer.requires_visit_id,
+    }
     _check_unchanged(stated, saved | fixed | {"max_visits": card.tokenizer.max_visits})
     name, remembered = stated["name"], {}
     if saved.get("name", name) == name:
@@ -54,8 +56,8 @@ def source_for(card: ModelCard, stated: Mapping[str, Any]) -> Source:
     if name == "table":
         _check_columns_are_read(stated.get("columns") or {}, saved, card)
         remembered["saved_columns"] = _saved_columns(saved, card)
-        if any(token.startswith("code:") for token in card.tokenizer.tokens):
-            remembered["icd_version"] = "other"
+    if name in ("table", "tables") and any(token.startswith("code:") for token in card.tokenizer.tokens):
+        remembered["icd_version"] = "other"
     own = {key: value for key, value in stated.items() if key not in FIXED_BY_TRAINING}
     return build_source({**remembered, **own, **fixed, "conventions": card.conventions})
 
@@ -63,12 +65,17 @@ def source_for(card: ModelCard, stated: Mapping[str, Any]) -> Source:
 def _saved_columns(saved: Mapping[str, Any], card: ModelCard) -> dict[str, Any]:
     """The renamed columns, less the lists of a feature that the model does not read."""
     columns = {key.removeprefix("columns."): value for key, value in saved.items() if key.startswith("columns.")}
-    unread = set(FEATURE_LISTS) - set(card.tokenizer.features)
+    unread = _unread_lists(card)
     return {role: heading for role, heading in columns.items() if heading and heading != role and role not in unread}
 
 
+def _unread_lists(card: ModelCard) -> set[str]:
+    """Among `labs` there may be columns that were read as measurements."""
+    return set(FEATURE_LISTS) - {*card.tokenizer.features, *(["labs"] if card.conventions.result_columns else [])}
+
+
 def _check_columns_are_read(columns: Mapping[str, Any], saved: Mapping[str, Any], card: ModelCard) -> None:
-    for role in sorted(set(FEATURE_LISTS) - set(card.tokenizer.features)):
+    for role in sorted(_unread_lists(card)):
         if columns.get(role) and columns[role] != saved.get(f"columns.{role}"):
             raise MlrlError(f"The model reads no {role}, so data.columns.{role} has no use. Leave it out.")
 

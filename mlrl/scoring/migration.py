@@ -57,6 +57,7 @@ def card_from_format_1(card: Mapping[str, Any], result: Result | None) -> dict[s
         **{key: card[key] for key in ("features", "code_level", "icd10_mapped", "max_visits", "bins")},
         "reads_destination": task.is_forecast,
         "maps_cut_codes": not card["icd10_mapped"],  # or it knows them as they are
+        "requires_visit_id": True,
         "tokens": _respelled(card["tokens"]),
         "names": {token: name for token, name in card["names"].items() if not re.match(FIRST_CODES_NAME, name)},
         "days_since_visit": (0.0, 0.0),  # every sample lay at its last visit's end
@@ -66,7 +67,7 @@ def card_from_format_1(card: Mapping[str, Any], result: Result | None) -> dict[s
         "task": task_keys | ({"path": A_FILE} if "path" in task_keys else {}),
         "tokenizer": tokenizer,
         "layout": layout,
-        "conventions": {"icd_version": one_version, "day_first": layout.get("data.day_first")},
+        "conventions": {"icd_version": one_version, "day_first": layout.get("data.day_first"), "result_columns": []},
         "profile": profile,
         "limits_undated_ages": False,
     }

@@ -3,14 +3,17 @@
 from collections.abc import Collection
 
 import numpy as np
+import pandas as pd
 
-from mlrl.arrays import Array
+from mlrl.arrays import Array, distinct_by_row, offsets_of
 from mlrl.cohort.cohort import Cohort
 from mlrl.cohort.splits import TRAIN
-from mlrl.cohort.vocabulary import VisitTokens, numeric_fields
+from mlrl.cohort.visit_tokens import Numbers, VisitTokens
 from mlrl.errors import MlrlError
-from mlrl.scoring.card import Profile, Scale
+from mlrl.scoring.card import ModelCard, Profile, Scale
 from mlrl.scoring.scales import fit_scale, is_rescaled, is_wild
+from mlrl.sources.codes import field_of
+from mlrl.sources.measurements import FIELD, tested_in
 from mlrl.sources.records import Records
 
 DIAGNOSIS_FIELDS = ("icd9", "icd10", "condition", "code")
@@ -24,21 +27,25 @@ MAY_BE_ABSENT = ("days_since_last_visit", "setting")  # as with first visits, or
 FEWEST_PATIENTS = 10  # for a judgement on the data as a whole
 COMMON, USUAL, NEARLY_ALWAYS = 0.05, 0.95, 0.99
 PROFILED_TOKENS, RAREST_CHOICE = 300, 10
+FEWEST_RESULTS = 100  # of a test, to say what is usual for it
 ACCEPT = "If the data is right as it is, add accept_fields=[{}]."
 
 
 def fit_profile(cohort: Cohort) -> Profile:
     """Of the cohort's training visits."""
     records, tokens, training = cohort.records, cohort.tokens, cohort.training_visits
-    by_field, counts = visits_by_field(tokens), tokens.counts(training)
-    coded = by_field.get("diagnoses", np.zeros_like(training))[cohort.samples.last[cohort.rows(TRAIN)]]
-    shares = field_shares(by_field, comparable_visits(records, training))
-    numbers = {field: tokens.events.value[rows] for field, rows in numeric_fields(tokens.events, training).items()}
+    counts, steps = tokens.counts(tokens.steps.from_visits(training)), tokens.steps
+    has_diagnosis = np.diff(offsets_of(np.isin(tokens.fields, DIAGNOSIS_FIELDS)[tokens.ids])[tokens.offsets]) > 0
+    coded = has_diagnosis[steps.of_visit[cohort.samples.last[cohort.rows(TRAIN)]]]
+    shares = field_shares(tokens, comparable_steps(records, tokens, training))
+    numbers = {name: value[cohort.training_steps[step]] for name, (step, value) in tokens.numbers.items()}
+    fewest = {name: FEWEST_RESULTS if is_test(name) else 1 for name in numbers}
+    numbers = {name: values for name, values in numbers.items() if len(values) >= fewest[name]}
     scales = {field: fit_scale(values) for field, values in numbers.items() if field not in FROM_DATES}
     commonest = np.argsort(-counts, kind="stable")[: min(PROFILED_TOKENS, np.count_nonzero(counts))]
     is_rare = (counts < RAREST_CHOICE) | ~np.isin(tokens.names.to_pylist(), cohort.vocabulary.tokens)
-    with_rare_values = {tokens.fields[row] for row in np.flatnonzero((counts > 0) & is_rare)}
-    not_choices = {*with_rare_values, *numbers, *FEATURE_OF_FIELD.values(), "sex"}
+    with_rare_values = set(kinds_of(tokens)[(counts > 0) & is_rare])
+    not_choices = {*with_rare_values, *map(kind_of, tokens.numbers), *FEATURE_OF_FIELD.values(), "sex"}
     return Profile.model_validate(
         {
             "coded_share": coded.mean(),
@@ -53,41 +60,63 @@ def fit_profile(cohort: Cohort) -> Profile:
     )
 
 
+def is_test(name: str) -> bool:
+    return name.startswith(f"{FIELD}:")
+
+
+def kind_of(name: str) -> str:
+    """The field of a token. All systems of one kind of code count as one field, and each test as one of its own."""
+    field, _, code = tested_in(name).partition(":")
+    return field_of(code) if is_test(name) else FEATURE_OF_FIELD.get(field, field)
+
+
 def kinds_of(tokens: VisitTokens) -> Array:
-    """The field of each of `tokens.names`, where all systems of one kind of code count as one field."""
-    return np.array([FEATURE_OF_FIELD.get(field, field) for field in tokens.fields], str)
+    """For each of `tokens.names`."""
+    return np.array([kind_of(name) for name in tokens.names.to_pylist()], str)
 
 
-def visits_by_field(tokens: VisitTokens) -> dict[str, Array]:
-    """For each field, a mask of the visits that have it."""
-    names, position = np.unique(kinds_of(tokens), return_inverse=True)
-    held = np.zeros((len(names), len(tokens.sizes)), bool)
-    held[position[tokens.ids], np.repeat(np.arange(len(tokens.sizes)), tokens.sizes)] = True
-    return dict(zip(names.tolist(), held, strict=True))
-
-
-def comparable_visits(records: Records, among: Array) -> Array:
-    """The survived stays in the mask `among`, so that shares do not move with the mix of visits. Failing any, all."""
+def comparable_steps(records: Records, tokens: VisitTokens, among: Array) -> Array:
+    """The survived stays in the mask `among` of visits, so that shares do not move with their mix. Failing any, all."""
     ended = among & ~records.open_stays
     stays = ended & records.visits.inpatient & ~records.visits.died
-    return stays if stays.any() else ended
+    return tokens.steps.from_visits(stays if stays.any() else ended)
 
 
-def field_shares(by_field: dict[str, Array], visits: Array) -> dict[str, float]:
-    return {field: float(held[visits].sum() / max(visits.sum(), 1)) for field, held in by_field.items()}
+def field_shares(tokens: VisitTokens, steps: Array) -> dict[str, float]:
+    """Of the masked steps, the share that have each field."""
+    fields, field_of_name = np.unique(kinds_of(tokens), return_inverse=True)
+    chosen = np.repeat(steps, tokens.sizes)
+    step = np.repeat(np.flatnonzero(steps), tokens.sizes[steps])
+    held, _ = distinct_by_row(step, field_of_name[tokens.ids[chosen]], len(steps))
+    shares = np.bincount(held, minlength=len(fields)) / max(steps.sum(), 1)
+    return dict(zip(fields.tolist(), shares.tolist(), strict=True))
 
 
-def check_fields(profile: Profile, records: Records, tokens: VisitTokens, accepted: Collection[str]) -> list[str]:
+def tests_among(tokens: list[str]) -> set[str]:
+    return {kind_of(token) for token in tokens if is_test(token)}
+
+
+def accepted_fields(card: ModelCard, names: Collection[str]) -> set[str]:
+    """The fields that accept_fields names. Among them, `measurements` stands for every test."""
+    profile, tests = card.profile, tests_among(card.tokenizer.tokens)
+    known = {*profile.field_shares, *map(kind_of, profile.scales), *tests, *(["measurements"] if tests else [])}
+    if unknown := set(names) - known:
+        raise MlrlError(f"accept_fields names {min(unknown)}; the model has {', '.join(sorted(known))}.")
+    return {*names, *(tests if "measurements" in names else [])}
+
+
+def check_fields(card: ModelCard, records: Records, tokens: VisitTokens, accepted: Collection[str]) -> list[str]:
     """Refuses data that has no column for a common field, or leaves one blank far more often than training did.
 
     Gives a note on each field that the model has hardly ever seen blank, and that a few visits here lack.
     """
-    if unknown := set(accepted) - {*profile.field_shares, *profile.scales}:
-        raise MlrlError(f"accept_fields names {min(unknown)}; the model has {', '.join(sorted(profile.field_shares))}.")
-    visits = comparable_visits(records, np.ones(len(records.visits), bool))
-    shares, patients = field_shares(visits_by_field(tokens), visits), patient_count(records, visits)
-    has_place = {*records.metadata.fields, *FEATURE_OF_FIELD.values()}
-    stays = records.visits.inpatient[visits].any()
+    profile, tests = card.profile, tests_among(card.tokenizer.tokens)
+    steps = comparable_steps(records, tokens, np.ones(len(records.visits), bool))
+    shares, patients = field_shares(tokens, steps), patient_count(tokens, steps)
+    # A file of results has a place for any test.
+    has_place = {*records.metadata.fields, *FEATURE_OF_FIELD.values(), *tests}
+    stays = records.visits.inpatient[tokens.steps.visit[steps]].any()
+    only_visits = profile.outpatient_share == 1  # so that the shares are of outpatients here and there
     missing, notes = [], []
     for field, trained in profile.field_shares.items():
         if field in (*accepted, *MAY_BE_ABSENT):
@@ -96,7 +125,7 @@ def check_fields(profile: Profile, records: Records, tokens: VisitTokens, accept
         no_column = not share and field not in has_place and trained >= COMMON
         mostly_blank = trained >= USUAL and share < 0.5
         always_blank = trained > COMMON and not share and (1 - trained) ** patients < 1e-6
-        if no_column or ((mostly_blank or always_blank) and stays and patients >= FEWEST_PATIENTS):
+        if no_column or ((mostly_blank or always_blank) and (stays or only_visits) and patients >= FEWEST_PATIENTS):
             missing.append(field)
         elif trained >= NEARLY_ALWAYS and share < NEARLY_ALWAYS and stays and field != "diagnoses":
             notes.append(f"Some stays lack {field}, which the model has hardly seen blank. Their risks are less sure.")
@@ -108,35 +137,35 @@ def check_fields(profile: Profile, records: Records, tokens: VisitTokens, accept
     return notes
 
 
-def check_scales(profile: Profile, records: Records, tokens: VisitTokens, accepted: Collection[str]) -> None:
-    """Refuses a numeric field that, as a whole, seems to be in another unit than in training."""
-    for field, (scale, rows) in _measured_fields(profile, tokens, accepted).items():
-        events = tokens.events.take(rows[tokens.events.value[rows] != 0])
-        if patient_count(records, events.visit) >= FEWEST_PATIENTS and is_rescaled(field, events.value, scale):
+def check_scales(profile: Profile, tokens: VisitTokens, accepted: Collection[str]) -> None:
+    """Refuses a numeric field or a test that, as a whole, seems to be in another unit than in training."""
+    for name, (scale, (step, value)) in _measured_fields(profile, tokens, accepted).items():
+        field, step, value = kind_of(name), step[value != 0], value[value != 0]
+        if patient_count(tokens, step) >= FEWEST_PATIENTS and is_rescaled(field, value, scale):
             raise MlrlError(
-                f"{field} seems to be on another scale: it is typically {np.median(np.abs(events.value)):g} here, and "
+                f"{field} seems to be on another scale: it is typically {np.median(np.abs(value)):g} here, and "
                 f"was {scale.quartiles[1]:g} in training. Convert it to the training data's unit. "
                 + ACCEPT.format(field)
             )
 
 
-def wild_values(profile: Profile, tokens: VisitTokens, accepted: Collection[str]) -> dict[str, Array]:
-    """For each field that has any, the visits with a value that no illness explains."""
-    wild = {
-        field: tokens.events.visit[rows[is_wild(tokens.events.value[rows], scale)]]
-        for field, (scale, rows) in _measured_fields(profile, tokens, accepted).items()
-    }
-    return {field: visits for field, visits in wild.items() if len(visits)}
+def wild_values(profile: Profile, tokens: VisitTokens, accepted: Collection[str]) -> list[tuple[str, Array]]:
+    """Each field or test that has any, and the steps with a value that no illness explains."""
+    wild = [
+        (kind_of(name), step[is_wild(value, scale)])
+        for name, (scale, (step, value)) in _measured_fields(profile, tokens, accepted).items()
+    ]
+    return [(field, steps) for field, steps in wild if len(steps)]
 
 
-def patient_count(records: Records, visits: Array) -> int:
-    """`visits` is a mask or rows."""
-    return int(np.count_nonzero(np.bincount(records.visits.patient[visits])))
+def patient_count(tokens: VisitTokens, steps: Array) -> int:
+    """`steps` is a mask or rows."""
+    return len(pd.unique(tokens.steps.patient[steps]))
 
 
 def _measured_fields(
     profile: Profile, tokens: VisitTokens, accepted: Collection[str]
-) -> dict[str, tuple[Scale, Array]]:
-    """The fields whose unit is the user's, each with its training scale and its rows among the events."""
-    checked = set(profile.scales) - set(accepted)
-    return {field: (profile.scales[field], rows) for field, rows in tokens.numeric_fields.items() if field in checked}
+) -> dict[str, tuple[Scale, Numbers]]:
+    """The fields and tests whose unit is the user's, each with its training scale and its values here."""
+    checked = {name for name in profile.scales if kind_of(name) not in accepted}
+    return {name: (profile.scales[name], numbers) for name, numbers in tokens.numbers.items() if name in checked}

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from mlrl.arrays import Array
 from mlrl.cohort.cohort import SMALLEST_GROUP
-from mlrl.cohort.vocabulary import VisitTokens
+from mlrl.cohort.visit_tokens import VisitTokens
 from mlrl.scoring.card import Profile
 from mlrl.scoring.profile import COMMON, DIAGNOSIS_FIELDS, patient_count
 from mlrl.sources.records import Records
@@ -15,27 +16,27 @@ def shifts(profile: Profile, records: Records, tokens: VisitTokens) -> list[str]
     found = []
     if profile.outpatient_share >= COMMON and "setting" not in records.metadata.fields:
         found.append("The training data marked outpatient visits. This does not, so every visit is read as a stay.")
-    if patient_count(records, ~records.open_stays) >= FEWEST_PATIENTS:
-        found += _median_shifts(profile, records, tokens) + _token_shifts(profile, records, tokens)
+    ended = tokens.steps.from_visits(~records.open_stays)
+    if patient_count(tokens, ended) >= FEWEST_PATIENTS:
+        found += _median_shifts(profile, tokens) + _token_shifts(profile, tokens, ended)
     return found
 
 
-def _median_shifts(profile: Profile, records: Records, tokens: VisitTokens) -> list[str]:
+def _median_shifts(profile: Profile, tokens: VisitTokens) -> list[str]:
     moved = []
-    for field, rows in tokens.numeric_fields.items():
-        patients = patient_count(records, tokens.events.visit[rows])
+    for field, (step, value) in tokens.numbers.items():
+        patients = patient_count(tokens, step)
         if field in profile.quartiles and patients >= FEWEST_PATIENTS:
             lower, trained, upper = profile.quartiles[field]
-            median = np.median(tokens.events.value[rows])
+            median = np.median(value)
             chance = 2 / np.sqrt(patients)  # about twice a median's standard error, in interquartile ranges
             if abs(median - trained) > (0.25 + chance) * (upper - lower):
                 moved.append(f"{field} {median:g} (from {trained:g})")
     return [f"These medians have shifted since training: {', '.join(moved)}."] if moved else []
 
 
-def _token_shifts(profile: Profile, records: Records, tokens: VisitTokens) -> list[str]:
-    ended = ~records.open_stays
-    patients, per_visit = patient_count(records, ended), tokens.counts(ended) / ended.sum()
+def _token_shifts(profile: Profile, tokens: VisitTokens, ended: Array) -> list[str]:
+    patients, per_visit = patient_count(tokens, ended), tokens.counts(ended) / ended.sum()
     diagnoses, usual = per_visit[np.isin(tokens.fields, DIAGNOSIS_FIELDS)].sum(), profile.diagnoses_per_visit
     found = []
     if usual and not usual / 2 <= diagnoses <= usual * 2:

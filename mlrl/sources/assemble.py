@@ -2,21 +2,23 @@
 
 from collections.abc import Collection
 from dataclasses import replace
-from itertools import chain
 
 import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
 
-from mlrl.arrays import Array, inverse_of, latest_by
+from mlrl.arrays import Array, inverse_of
 from mlrl.errors import MlrlError
+from mlrl.sources.collector import Collector
 from mlrl.sources.column import BLANK, Column, id_order, loose_ids
 from mlrl.sources.events import join_events
 from mlrl.sources.features import CodeReaders, Parts, choose_features
+from mlrl.sources.intake import Intake
+from mlrl.sources.placement import Placement
 from mlrl.sources.reconcile import reconcile
 from mlrl.sources.records import Metadata, Patients, Records, Visits
 from mlrl.sources.source import Source
-from mlrl.sources.times import day_of, far_future, is_date_only, known_at, whole_years
+from mlrl.sources.times import far_future, known_at, whole_years
 
 OLDEST_AGE = 90  # de-identified data moves the births of older patients centuries back
 SEXES = {
@@ -66,37 +68,37 @@ def assemble(
     visits = replace(visits, age=np.clip(age, 0, OLDEST_AGE))
 
     chosen = choose_features(settings, readers, empty, patients, visits, metadata)
-    parts = {feature: readers[feature]() if feature in readers else [] for feature in chosen}
-    parts = _renumbered(parts, rows, source_rows)
-    visits = _with_instants_extended(visits, parts)
+    intake = Intake(settings, _new_rows(rows, source_rows), inverse_of(patient_order), visits, metadata)
+    collector = Collector(len(patients), visits, metadata)
+    parts: Parts = {}
+    for feature in chosen:
+        usable = (intake.usable(feature, part) for part in (readers[feature]() if feature in readers else []))
+        if feature == "measurements":  # which are packed batch by batch, as they can outnumber all else
+            for part in usable:
+                collector.add(part)
+        else:
+            parts[feature] = list(usable)
+
+    visits = replace(visits, discharged=intake.discharged)
     order = _time_order(visits)
-    parts = _renumbered(parts, order, len(visits))
-    visits, events = join_events(settings, parts, patients, visits.take(order), metadata)
+    placement, new_row = Placement(visits.take(order)), _new_rows(order, len(visits))
+    parts = {feature: [replace(part, visit=new_row[part.visit]) for part in parts[feature]] for feature in parts}
+    visits, events = join_events(parts, patients, placement, metadata)
+    measurements = collector.finish(placement, new_row)
+    for feature in chosen:
+        if len(measurements) if feature == "measurements" else events.feature.among([feature]).any():
+            metadata.features.append(feature)
+        elif feature in settings.features_as_read(metadata.conventions):
+            metadata.untrainable.append(f"data.features asks for {feature}, but no visit in this data has any.")
     _note_doubts(settings, patients, visits, metadata)
-    return Records(patients, visits, events, metadata)
+    return Records(patients, visits, events, measurements, metadata)
 
 
-def _renumbered(parts: Parts, rows: Array, row_count: int) -> Parts:
-    """The codes by row of `visits.take(rows)`. Those of any other visit get BLANK."""
-    new_row = np.full(row_count + 1, BLANK, np.int32)  # the spare last element keeps BLANK blank
+def _new_rows(rows: Array, row_count: int) -> Array:
+    """Where each of so many rows stands after `take(rows)`, or BLANK. A spare last element keeps BLANK blank."""
+    new_row = np.full(row_count + 1, BLANK, np.int32)
     new_row[rows] = np.arange(len(rows))
-    return {feature: [replace(part, visit=new_row[part.visit]) for part in parts[feature]] for feature in parts}
-
-
-def _with_instants_extended(visits: Visits, parts: Parts) -> Visits:
-    """A visit that begins and ends at one clock time has no recorded end. It lasts until its last event that day."""
-    instant = (visits.discharged == visits.admitted) & ~is_date_only(visits.admitted)
-    if not instant.any():
-        return visits
-    discharged = visits.discharged
-    for part in chain.from_iterable(parts.values()):
-        if part.time is None:
-            continue
-        in_instant = (part.visit != BLANK) & instant[part.visit]
-        visit, time = part.visit[in_instant], part.time[in_instant]
-        same_day = day_of(time) == day_of(visits.admitted)[visit]
-        discharged = np.fmax(discharged, latest_by(visit[same_day], time[same_day], len(visits)))
-    return replace(visits, discharged=discharged)
+    return new_row
 
 
 def _time_order(visits: Visits) -> Array:

@@ -1,14 +1,14 @@
 """Turning a source's columns into codes, such as `drug:heparin`."""
 
 import re
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from mlrl.arrays import Array
 from mlrl.sources.column import Column
-from mlrl.sources.records import Metadata, Rows
+from mlrl.sources.records import Metadata
+from mlrl.sources.rows import Rows
 
 UNREADABLE_CODE = "<unreadable>"  # stands for a cell that is no code, until its visit has counted it
 MANY_WHOLE_NUMBERS = 200
@@ -24,6 +24,23 @@ class Codes(Rows):
     value: Array  # NaN for a plain code
     time: Array | None = None  # as the source dates them
     unit: Column | None = None
+    patient: Array | None = None  # a row of the source's patients for an event that names no visit, else BLANK
+    taken: Array | None = None  # for a result that was known later than its sample was taken
+    from_start: bool = False  # whether they are known as soon as their visit begins
+
+    def owned_by(self, owner: "Owner", time: Array | None = None) -> "Codes":
+        """For codes whose `visit` is still their row in a table of events: with that row's owner and time."""
+        rows = self.visit
+        patient = None if owner.patient is None else owner.patient[rows]
+        return replace(self, visit=owner.visit[rows], patient=patient, time=None if time is None else time[rows])
+
+
+@dataclass(frozen=True)
+class Owner(Rows):
+    """Whose each row of a table of events is, as in Codes."""
+
+    visit: Array
+    patient: Array | None = None
 
 
 def plain_codes(visit: Array, code: Column) -> Codes:
@@ -51,10 +68,13 @@ def number_codes(field: str, visit: Array, numbers: Array) -> Codes:
     return Codes(visit[known], Column.constant(field, int(known.sum())), numbers[known].astype(np.float32))
 
 
-def mixed_codes(heading: str, visit: Array, values: Column, metadata: Metadata) -> list[Codes]:
+def field_codes(heading: str, visit: Array, values: Column, is_category: bool, metadata: Metadata) -> list[Codes]:
     """A column of the user's. Each cell is a number or text by itself, so one patient reads as in a whole file."""
-    field, numbers = field_of(heading), values.numbers()
+    field = field_of(heading)
     metadata.fields.add(field)
+    if is_category:
+        return [text_codes(field, visit, values.as_categories())]
+    numbers = values.numbers()
     text = np.isnan(numbers) & values.filled & ~values.among(DIVIDED_BY_ZERO)
     if not np.isnan(numbers).all():
         metadata.note(f"cells among the numbers of {field} that are read as text", text)
@@ -62,13 +82,11 @@ def mixed_codes(heading: str, visit: Array, values: Column, metadata: Metadata) 
     if len(distinct) >= MANY_WHOLE_NUMBERS and (distinct % 1 == 0).all():
         metadata.notes.append(
             f"{heading} holds {len(distinct):,} different whole numbers, and is cut into bins like a quantity. If they "
-            "are codes, list it under data.columns.procedures, or put a letter before each."
+            "are codes, list it under `categories`: in a layout, or as data.columns.categories."
         )
     return [number_codes(field, visit, numbers), text_codes(field, visit[text], values[text])]
 
 
-def timed_codes(to_codes: Callable[[Array, Column], Codes], visit: Array, code: Column, time: Array) -> Codes:
-    """The codes that `to_codes` makes of some events, each with its event's visit and time."""
-    codes = to_codes(np.arange(len(code), dtype=np.int32), code)  # an event may give no code, or several
-    event = codes.visit
-    return replace(codes, visit=visit[event], time=time[event])
+def rows_of(column: Column) -> Array:
+    """To stand in for `visit` until `Codes.owned_by`. An event may give no code, or several."""
+    return np.arange(len(column), dtype=np.int32)

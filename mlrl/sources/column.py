@@ -7,16 +7,19 @@ from dataclasses import dataclass
 from typing import Any, NoReturn, Self
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mlrl.arrays import Array
+from mlrl.arrays import Array, ranges
 from mlrl.errors import MlrlError
 
 BLANK = -1
 NO_VALUES = pa.array([], pa.string())
 SPREADSHEET_ERRORS = ["#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!", "#spill!", "#calc!"]
 BLANK_SPELLINGS = pa.array(["", "na", "n/a", "nan", "nat", "<na>", "null", "\\n", "?", "-", ".", *SPREADSHEET_ERRORS])
+COMMA_BEFORE_THREE = r"^(-?[1-9]\d{0,2}),(\d{3})$"
+WHOLE_DECIMAL = r"^(-?\d+)[.,]0{1,2}$"
 YES, NO = r"^(1([.,]0+)?|true|t|yes|y)$", r"^(0([.,]0+)?|false|f|no|n|none)$"
 
 
@@ -40,10 +43,10 @@ class Column:
         return cls(np.zeros(length, np.int32), pa.array([value]), origin)
 
     @classmethod
-    def from_cells(cls, cells: pa.Array, rows: Array | None, origin: str) -> Self:
+    def from_cells(cls, cells: pa.Array, rows: Array | None, origin: str, blanks: pa.Array = BLANK_SPELLINGS) -> Self:
         """A column as read: stray spaces go, an accent has one spelling, and every spelling of 'missing' is blank."""
         text = _composed(pc.utf8_trim(cells, ' \t\r\n\xa0\ufeff\u200b"'))
-        return cls.of(pc.if_else(pc.is_in(pc.utf8_lower(text), BLANK_SPELLINGS), None, text), rows, origin)
+        return cls.of(pc.if_else(pc.is_in(pc.utf8_lower(text), blanks), None, text), rows, origin)
 
     @classmethod
     def concatenate(cls, columns: Sequence["Column"]) -> Self:
@@ -70,6 +73,31 @@ class Column:
 
     def map(self, change: Callable[[str], str | None]) -> "Column":
         return Column.of([change(value) for value in self.values.to_pylist()], self.rows, self.origin)
+
+    def combine(self, other: "Column", join: Callable[[Any, Any], str | None]) -> "Column":
+        """Each row's two values as one. `join` gets None for a blank, and is called once for each distinct pair."""
+        firsts, seconds = [None, *self.values.to_pylist()], [None, *other.values.to_pylist()]
+        rows, pairs = pd.factorize((self.rows + np.int64(1)) * len(seconds) + (other.rows + 1))
+        joined = [join(firsts[pair // len(seconds)], seconds[pair % len(seconds)]) for pair in pairs.tolist()]
+        return Column.of(joined, rows, self.origin)
+
+    def otherwise(self, other: "Column") -> "Column":
+        """With each blank filled from the same row of `other`."""
+        rows = np.arange(len(self))
+        return Column.concatenate([self, other])[np.where(self.filled, rows, rows + len(self))]
+
+    def split(self, separator: str) -> tuple[Array, "Column"]:
+        """The pieces of cells that hold several values: the row that each came from, and the pieces."""
+        pieces = pc.split_pattern(self.values, separator)
+        counts, starts = self.spread(pc.list_value_length(pieces), 0), self.spread(pieces.offsets[:-1], 0)
+        rows = np.repeat(np.arange(len(self), dtype=np.int32), counts)
+        return rows, Column.from_cells(pieces.flatten(), ranges(starts, counts), self.origin)
+
+    def as_categories(self) -> "Column":
+        """In lower case, and with one spelling for 7, 07 and 7.0."""
+        return Column.of(
+            loose_ids(pc.replace_substring_regex(self.values, WHOLE_DECIMAL, r"\1")), self.rows, self.origin
+        )
 
     def matches(self, pattern: str) -> Array:
         found = pc.match_substring_regex(self.values, pattern, ignore_case=True) if len(self.values) else []
@@ -129,9 +157,13 @@ class Column:
         return yes
 
     def numbers(self) -> Array:
-        """NaN where a cell is no number. A decimal comma is read unless it could mark thousands."""
-        self.check(self.matches(r"^-?[1-9]\d{0,2},\d{3}$"), "could be thousands or a decimal. Use a decimal point.")
+        """NaN where a cell is no number. A comma that could also mark thousands is read as the other cells suggest."""
         text = pc.utf8_normalize(self.values, "NFKC")
+        doubtful = self.matches(COMMA_BEFORE_THREE)
+        if doubtful.any():
+            has_commas, has_points = ((self.matches(rf"^-?\d+{mark}\d+$") & ~doubtful).any() for mark in (",", r"\."))
+            self.check(doubtful & (has_commas == has_points), "could be thousands or a decimal. Use a decimal point.")
+            text = pc.replace_substring_regex(text, COMMA_BEFORE_THREE, r"\1.\2" if has_commas else r"\1\2")
         if self.matches(r"\d\D\d{3}\D\d|\d[^\d.]\d{3}$").any():
             text = pa.array([_without_thousands(value) for value in text.to_pylist()], pa.string())
         text = pc.replace_substring(text, ",", ".")

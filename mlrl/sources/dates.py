@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from mlrl.arrays import Array
 from mlrl.sources.column import Column
 from mlrl.sources.records import Metadata
+from mlrl.sources.scan import Cells
 from mlrl.sources.source import Source
 from mlrl.sources.times import NO_TIME, day_of
 
@@ -59,6 +60,26 @@ def parse_dates(
     return parsed
 
 
+class StreamedDates:
+    """`parse_dates` for the batches of one table, all of which must have the same order of day and month."""
+
+    def __init__(self, settings: Source, metadata: Metadata) -> None:
+        self.settings = settings
+        self.metadata = metadata
+
+    def __call__(self, cells: Cells, name: str) -> Array:
+        plain = cells.typed(name, pa.timestamp("us"))
+        if plain is not None:
+            times = plain.to_numpy(zero_copy_only=False).astype("M8[s]")
+            placeholder = is_placeholder(times)
+            self.metadata.exclude(PLACEHOLDER_CELLS, placeholder)
+            return np.where(placeholder, NO_TIME, times)
+        (times,) = parse_dates([cells[name]], self.settings, self.metadata)
+        if self.settings.day_first is None and cells[name].matches(r"^\d\d?\W+\d\d?\W+\d{4}").any():
+            self.settings = self.settings.model_copy(update={"day_first": self.metadata.conventions.day_first})
+        return times
+
+
 def is_placeholder(times: Array) -> Array:
     days = day_of(times)
     return (days < EARLIEST) | (days >= LATEST) | np.isin(days.view(np.int64), PLACEHOLDERS.view(np.int64))
@@ -88,11 +109,9 @@ def _parse_values(columns: Sequence[Column], settings: Source, metadata: Metadat
     day_first = settings.day_first
     if day_first is None:
         fits_day_first, fits_month_first = (not np.isnat(times[numeric]).any() for times in (by_day, by_month))
-        day_first = settings.conventions.day_first if fits_day_first and fits_month_first else fits_day_first
-        if day_first is not None and fits_day_first and fits_month_first and (numeric & (by_day != by_month)).any():
-            metadata.notes.append(
-                f"Dates are read {'day' if day_first else 'month'} first, as in training; see data.day_first."
-            )
+        day_first = fits_day_first
+        if fits_day_first and fits_month_first:
+            day_first = _usual_order(settings, metadata) if (numeric & (by_day != by_month)).any() else None
     if day_first is None:
         check(
             numeric & (by_day != by_month), "could have the day or the month first. Set data.day_first=true or false."
@@ -103,6 +122,18 @@ def _parse_values(columns: Sequence[Column], settings: Source, metadata: Metadat
     check(numeric & np.isnat(ordered), "has day and month in another order than data.day_first or the other dates.")
     times = np.where(numeric, ordered, plain)
     return [(Column(rows, joined.values), times) for rows in np.split(joined.rows, bounds)]
+
+
+def _usual_order(settings: Source, metadata: Metadata) -> bool | None:
+    """Whether the day came first in the dates read so far, or else in the training data's."""
+    if metadata.conventions.day_first is not None:
+        return metadata.conventions.day_first
+    day_first = settings.conventions.day_first
+    if day_first is not None:
+        metadata.notes.append(
+            f"Dates are read {'day' if day_first else 'month'} first, as in training; see data.day_first."
+        )
+    return day_first
 
 
 def _iso(values: pa.StringArray) -> Array:

@@ -17,7 +17,7 @@ from mlrl.files import replacing
 from mlrl.registry import SOURCES
 from mlrl.sources import icd
 from mlrl.sources.assemble import assemble
-from mlrl.sources.codes import Codes, number_codes, text_codes
+from mlrl.sources.codes import Codes, Owner, number_codes, text_codes
 from mlrl.sources.column import Column
 from mlrl.sources.records import DESTINATION, Metadata, Records, make_patients, make_visits
 from mlrl.sources.scan import scan
@@ -71,7 +71,7 @@ def _read(settings: Source) -> Records:
     with _csv_file(settings.existing_path() if settings.path else _download()) as path:
         table, copies = scan(path, CORE + wanted, encoding=settings.encoding).without_repeats("encounter_id")
         # Anything but the published file may be someone's own records in the same layout.
-        metadata = Metadata(dated=False, age_band_years=10, public=_is_published(path))
+        metadata = Metadata(dated=False, flags_readmission=True, age_band_years=10, public=_is_published(path))
     metadata.exclude("repeated rows of a visit", copies)
     metadata.fields = {"age", "sex", DESTINATION, *(name.lower() for name in wanted)}
     rows = np.arange(len(table))
@@ -96,9 +96,8 @@ def _read(settings: Source) -> Records:
     def diagnoses() -> list[Codes]:
         code = Column.concatenate([table[name] for name in DIAGNOSES])
         padding = settings.model_copy(update={"pad_codes": True})
-        return [
-            icd.diagnosis_codes(np.tile(rows, len(DIAGNOSES)), code, Column.constant("9", len(code)), padding, metadata)
-        ]
+        visit, version = np.tile(rows, len(DIAGNOSES)), Column.constant("9", len(code))
+        return [icd.diagnosis_codes(visit, code, version, padding, metadata).owned_by(Owner(visit))]
 
     def fields(names: list[str], absent: str = "") -> list[Codes]:
         given = {name: ~table[name].among([absent]) for name in names}

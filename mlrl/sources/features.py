@@ -1,6 +1,6 @@
 """Which features are read from a source."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import get_args
 
 import numpy as np
@@ -11,7 +11,8 @@ from mlrl.sources.records import Metadata, Patients, Visits
 from mlrl.sources.settings import Feature
 from mlrl.sources.source import Source
 
-CodeReaders = Mapping[str, Callable[[], list[Codes]]]
+CodeReader = Callable[[], Iterable[Codes]]
+CodeReaders = Mapping[str, CodeReader]
 Parts = dict[Feature, list[Codes]]
 
 
@@ -34,11 +35,12 @@ def choose_features(
     if patients.sex.filled.any() or not np.isnan(visits.age).all():
         present.add("demographics")
     available = [feature for feature in get_args(Feature) if feature in present]
-    if missing := [feature for feature in settings.features if feature not in (*possible, "all")]:
+    asked = settings.features_as_read(metadata.conventions)
+    if missing := [feature for feature in asked if feature not in (*possible, "all")]:
         raise MlrlError(
             f"data.features asks for {', '.join(missing)}, which this {settings.name} data lacks. "
             f"It has: {', '.join(available)}."
         )
-    wanted = {*settings.features, *(available if "all" in settings.features else [])}
+    wanted = {*asked, *(available if "all" in asked else [])}
     metadata.unread_features = [feature for feature in available if feature not in wanted]
     return [feature for feature in get_args(Feature) if feature in wanted]

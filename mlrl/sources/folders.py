@@ -17,9 +17,9 @@ def find_table(folder: Path, name: str, subfolder: str = "") -> list[Path]:
     for place in (folder / subfolder, folder):
         entries = sorted(place.glob("*"))
         files = _one_format_each(entry for entry in entries if entry.is_file())
-        whole = [file for file in files if _stem(file) == name]
-        parts = [file for file in files if re.fullmatch(name + PART_NUMBER, _stem(file))]
-        inside = [file for entry in entries if entry.is_dir() and _stem(entry) == name for file in _parts_in(entry)]
+        whole = [file for file in files if stem_of(file) == name]
+        parts = [file for file in files if re.fullmatch(name + PART_NUMBER, stem_of(file))]
+        inside = [file for entry in entries if entry.is_dir() and stem_of(entry) == name for file in parts_in(entry)]
         found = [paths for paths in (whole, parts, inside) if paths]
         if len(found) > 1:
             raise MlrlError(
@@ -37,7 +37,7 @@ def need_table(folder: Path, name: str, subfolder: str = "") -> list[Path]:
     raise MlrlError(f"{folder} has no {name} table ({name}.csv, .csv.gz or .parquet). Check data and data.path.")
 
 
-def _parts_in(folder: Path) -> list[Path]:
+def parts_in(folder: Path) -> list[Path]:
     """Names that start with a dot or an underscore are the exporter's own checksums and drafts."""
     visible = (
         file
@@ -52,7 +52,7 @@ def _one_format_each(files: Iterable[Path]) -> list[Path]:
     by_preference = sorted((file for file in files if _ending(file)), key=lambda file: ENDINGS.index(_ending(file)))
     chosen: dict[tuple[Path, str], Path] = {}
     for file in by_preference:
-        chosen.setdefault((file.parent, _stem(file)), file)
+        chosen.setdefault((file.parent, stem_of(file)), file)
     return sorted(chosen.values())
 
 
@@ -60,5 +60,5 @@ def _ending(path: Path) -> str:
     return max((ending for ending in ENDINGS if path.name.lower().endswith(ending)), key=len, default="")
 
 
-def _stem(path: Path) -> str:
+def stem_of(path: Path) -> str:
     return path.name.lower().removesuffix(_ending(path))

@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from mlrl.arrays import Array
-from mlrl.sources.codes import UNREADABLE_CODE, Codes, plain_codes
+from mlrl.sources.codes import UNREADABLE_CODE, Codes, plain_codes, rows_of
 from mlrl.sources.column import BLANK, Column
 from mlrl.sources.records import Metadata
 from mlrl.sources.source import Source
@@ -31,9 +31,12 @@ ZEROS_LOST = (
 
 
 def diagnosis_codes(visit: Array, code: Column, version: Column, settings: Source, metadata: Metadata) -> Codes:
-    """ICD codes in full, as in icd9:4280. `version` holds 9 or 10, or nothing where the code or its visit tells."""
+    """ICD codes in full, as in icd9:4280. `version` holds 9 or 10, or nothing where the code or its visit tells.
+
+    Each has its row in `code` as its `visit`, for `Codes.owned_by`.
+    """
     metadata.exclude("diagnoses rows with a blank code", ~code.filled)
-    visit, version = visit[code.filled], version[code.filled]
+    row, visit, version = rows_of(code)[code.filled], visit[code.filled], version[code.filled]
     code = _with_leading_zeros(code[code.filled].map(_respelled), settings, metadata)
     fits = {number: _fitting(code, shape) for number, shape in SHAPES.items()}
     valid = fits[9] | fits[10]
@@ -46,11 +49,11 @@ def diagnosis_codes(visit: Array, code: Column, version: Column, settings: Sourc
     # Each distinct spelling has an entry under either version, and the last entry stands for what is no code.
     entries = [diagnosis_code(text, number) for text in code.values.to_pylist() for number in (9, 10)]
     rows = np.where(valid, 2 * code.rows + icd10, len(entries))
-    return plain_codes(visit, Column.of([*entries, UNREADABLE_CODE], rows))
+    return plain_codes(row, Column.of([*entries, UNREADABLE_CODE], rows))
 
 
-def procedure_codes(visit: Array, code: Column) -> Codes:
-    return plain_codes(visit, code.map(procedure_code))
+def procedure_codes(code: Column, version: int | None = None) -> Codes:
+    return plain_codes(rows_of(code), code.map(lambda text: procedure_code(text, version)))
 
 
 def diagnosis_code(text: str, version: int) -> str:

@@ -1,10 +1,8 @@
 """The Medical Event Data Standard, as the MIMIC_IV_MEDS and meds_etl converters spell it."""
 
 import re
-from collections import Counter
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,14 +12,19 @@ from mlrl.errors import MlrlError
 from mlrl.registry import SOURCES
 from mlrl.sources import icd
 from mlrl.sources.assemble import assemble
-from mlrl.sources.codes import Codes, text_codes, timed_codes
+from mlrl.sources.batches import Spellings
+from mlrl.sources.codes import Codes, Owner, code_of, rows_of, text_codes
 from mlrl.sources.column import BLANK, Column
-from mlrl.sources.dates import parse_dates
+from mlrl.sources.dates import StreamedDates, parse_dates
 from mlrl.sources.endings import ending_in_words
+from mlrl.sources.features import CodeReader
+from mlrl.sources.lab_results import codes_of_tests, result_codes
+from mlrl.sources.measurements import FIELD
 from mlrl.sources.meds_visits import Events, group_into_visits
-from mlrl.sources.mimic import PLANNED_ADMISSIONS, MimicSource, is_outpatient, recognise_mimic
+from mlrl.sources.mimic import GROUPS, PLANNED_ADMISSIONS, MimicSource, groups_in, is_outpatient, recognise_mimic
+from mlrl.sources.owners import Owners
 from mlrl.sources.records import DESTINATION, Metadata, Patients, Records, Visits, make_patients, make_visits
-from mlrl.sources.scan import Table, scan
+from mlrl.sources.scan import Cells, Table, scan, stream
 
 # The last group of each pattern is the event's value.
 KINDS = {
@@ -35,38 +38,35 @@ KINDS = {
     "drugs": r"^(?:MEDICATION//START//|MIMIC_IV_Drug/|NDC/|RxNorm/)(.+)",
 }
 INPATIENT = r"^(HOSPITAL_ADMISSION|MIMIC_IV_Admission|Visit/(ER)?IP$)"
+ANY_KIND = "|".join(KINDS.values())
+# Any other event with a value is a measurement. Its code may hold a unit, as in LAB//50912//mg/dL.
+TEST_AND_UNIT = re.compile(r"(?:LAB//|MIMIC_IV_LABITEM/)(.+?)(?://(?:UNK|(.*)))?")
+REQUIRED: list[Spellings] = [("subject_id", "patient_id"), "time", "code"]
+VISIT_ID = ("hadm_id", "visit_id")
+RESULTS = ["numeric_value", "text_value"]
 
 
 @SOURCES.register("meds")
 class MedsSource(MimicSource):
     def read(self) -> Records:
-        return _read(self)
-
-
-def _read(settings: MimicSource) -> Records:
-    root = settings.existing_path()
-    shards = [root] if root.is_file() else sorted((root / "data").rglob("*.parquet"))
-    if not shards:
-        raise MlrlError(f"{root} has no Parquet shards under data/. Give the root of the MEDS data set as data.path.")
-    table = scan(
-        shards,
-        [("subject_id", "patient_id"), "time", "code"],
-        [("hadm_id", "visit_id"), "end"],
-        encoding=settings.encoding,
-        keep=("code", "|".join(KINDS.values())),
-    )
-    return _Meds(settings, table).records(root / "metadata")
+        root = self.existing_path()
+        shards = [root] if root.is_file() else sorted((root / "data").rglob("*.parquet"))
+        if not shards:
+            raise MlrlError(
+                f"{root} has no Parquet shards under data/. Give the root of the MEDS data set as data.path."
+            )
+        return _Meds(self, shards).records(root / "metadata")
 
 
 class _Meds:
-    def __init__(self, settings: MimicSource, table: Table) -> None:
-        self.settings, self.code = settings, table["code"]
+    def __init__(self, settings: MimicSource, shards: list[Path]) -> None:
+        self.settings, self.shards, self.has_results = settings, shards, False
+        self.metadata = Metadata(fields={"age", "sex", "setting", "admission_type", DESTINATION})
+        optional = [VISIT_ID, "end", *GROUPS, *RESULTS]
+        self.table = table = scan(shards, REQUIRED, optional, encoding=settings.encoding, keep=self._is_of_a_kind)
+        self.code = table["code"]
         self.kind = {name: self.code.matches(pattern) for name, pattern in KINDS.items()}
-        self.metadata = Metadata(
-            has_planned=bool(self.code[self.kind["admission"]].matches(PLANNED_ADMISSIONS).any()),
-            fields={"age", "sex", "setting", "admission_type", DESTINATION},
-        )
-        self.metadata.excluded += Counter({"events of a kind that is not read, such as measurements": table.skipped})
+        self.metadata.has_planned = bool(self.code[self.kind["admission"]].matches(PLANNED_ADMISSIONS).any())
         time, end = parse_dates([table["time"], table["end"]], settings, self.metadata)
         self.events = Events(
             subject=table["subject_id"].ids(),
@@ -87,14 +87,33 @@ class _Meds:
             recognise_mimic("".join(re.findall(r'"dataset_name"\s*:\s*"([^"]*)', described)), self.metadata)
         if (folder / "codes.parquet").exists():
             self._name(scan(folder / "codes.parquet", ["code"], ["description"]))
-        readers: dict[str, Callable[[], list[Codes]]] = {
+        readers: dict[str, CodeReader] = {
             "diagnoses": self._diagnoses,
-            "procedures": partial(self._coded, "procedures", icd.procedure_codes),
-            "drugs": partial(self._coded, "drugs", partial(text_codes, "drug")),
+            "procedures": lambda: self._coded("procedures", icd.procedure_codes(self._values_of("procedures"))),
+            "drugs": self._drugs,
+            "measurements": lambda: self._measurements(Owners(patients, visits)),
             "encounter": self._encounter,
         }
-        empty = [feature for feature in ("procedures", "drugs") if not self.kind[feature].any()]
-        return assemble(self.settings, self._patients(), self._visits(), readers, self.metadata, empty)
+        present = {feature: bool(self.kind[feature].any()) for feature in ("procedures", "drugs")}
+        present |= {"measurements": self.has_results}
+        empty = [feature for feature in present if not present[feature]]
+        if self.has_results and "all" in self.settings.features and not self.kind["diagnoses"].any():
+            empty.append("diagnoses")
+        patients, visits = self._patients(), self._visits()
+        return assemble(self.settings, patients, visits, readers, self.metadata, empty)
+
+    def _is_of_a_kind(self, cells: Cells) -> Array:
+        """A mask of the events that make up patients and visits. Measurements are read in a pass of their own."""
+        of_a_kind = cells["code"].matches(ANY_KIND)
+        has_result = np.logical_or.reduce(
+            [np.asarray(cells.batch[name].is_valid()) for name in RESULTS if name in cells]
+        )
+        self.has_results |= bool((has_result & ~of_a_kind).any())
+        self.metadata.exclude("events of a kind that is not read", ~of_a_kind & ~has_result)
+        return of_a_kind
+
+    def _values_of(self, kind: str) -> Column:
+        return self._value(kind)[self.kind[kind]]
 
     def _value(self, kind: str, group: int = -1) -> Column:
         pattern = re.compile(KINDS[kind], re.IGNORECASE)
@@ -132,6 +151,9 @@ class _Meds:
             survived=ending.survived,
             inpatient=inpatient & ~found.holds(is_outpatient(self._value("admission"), self.settings)),
             planned=found.holds(self.kind["admission"] & self.code.matches(PLANNED_ADMISSIONS)),
+            groups={
+                name: found.value_in(column, self.kind["admission"]) for name, column in groups_in(self.table).items()
+            },
         )
 
     def _marks_admissions(self) -> bool:
@@ -147,14 +169,30 @@ class _Meds:
     def _diagnoses(self) -> list[Codes]:
         if not self.kind["diagnoses"].any():
             raise MlrlError("The MEDS data has no diagnosis spelled like DIAGNOSIS//ICD//9//4280 or ICD9CM/428.0.")
-        version = self._value("diagnoses", 0)[self.kind["diagnoses"]]
+        rows = self.kind["diagnoses"]
+        code, version = self._values_of("diagnoses"), self._value("diagnoses", 0)[rows]
         return self._coded(
-            "diagnoses", partial(icd.diagnosis_codes, version=version, settings=self.settings, metadata=self.metadata)
+            "diagnoses", icd.diagnosis_codes(self.visit[rows], code, version, self.settings, self.metadata)
         )
 
-    def _coded(self, feature: str, to_codes: Callable[[Array, Column], Codes]) -> list[Codes]:
-        rows = self.kind[feature]
-        return [timed_codes(to_codes, self.visit[rows], self._value(feature)[rows], self.events.time[rows])]
+    def _drugs(self) -> list[Codes]:
+        drug = self._values_of("drugs")
+        return self._coded("drugs", text_codes("drug", rows_of(drug), drug))
+
+    def _coded(self, kind: str, codes: Codes) -> list[Codes]:
+        """`codes` are by row among the events of this kind."""
+        rows, events = self.kind[kind], self.events
+        patient = np.where(events.visit_id.filled, BLANK, events.subject.rows)
+        return [codes.owned_by(Owner(self.visit[rows], patient[rows]), events.time[rows])]
+
+    def _measurements(self, owners: Owners) -> Iterator[Codes]:
+        dates = StreamedDates(self.settings, self.metadata)
+        for batch in stream(self.shards, REQUIRED, [VISIT_ID, "unit", *RESULTS], encoding=self.settings.encoding):
+            cells = batch.where(~batch["code"].matches(ANY_KIND))
+            test, unit = codes_of_tests(cells["code"].map(_test_in)), cells["code"].map(_unit_in)
+            owner, time = owners.find(cells, "hadm_id", "subject_id"), dates(cells, "time")
+            for codes in result_codes(cells, test, unit.otherwise(cells["unit"]), RESULTS, self.metadata):
+                yield codes.owned_by(owner, time)
 
     def _encounter(self) -> list[Codes]:
         fields = {"admission": "admission_type", "discharge": DESTINATION}
@@ -173,3 +211,15 @@ class _Meds:
             elif match := re.match(KINDS["procedures"], code):
                 version = 10 if re.match(r"PROCEDURE//ICD//10|ICD10", code) else 9
                 self.metadata.names[icd.procedure_code(match[1], version)] = title
+            elif _test_in(code) != code:
+                self.metadata.names[code_of(FIELD, _test_in(code))] = title
+
+
+def _test_in(code: str) -> str:
+    match = TEST_AND_UNIT.fullmatch(code)
+    return match[1] if match else code
+
+
+def _unit_in(code: str) -> str | None:
+    match = TEST_AND_UNIT.fullmatch(code)
+    return match[2] if match else None

@@ -43,6 +43,12 @@ class FoundVisits:
         """Which visits have one of the masked events."""
         return mask_of(self.of_event[events & (self.of_event != BLANK)], len(self.id))
 
+    def value_in(self, column: Column, events: Array) -> Column:
+        """What each visit has in the column, among the masked events."""
+        chosen, rows = events & (self.of_event != BLANK), np.full(len(self.id), BLANK, np.int32)
+        np.maximum.at(rows, self.of_event[chosen], column.rows[chosen])
+        return Column(rows, column.values)
+
 
 def group_into_visits(events: Events) -> FoundVisits:
     """An event joins the visit that it names, else the stay that it falls in, else a visit for its day."""

@@ -1,9 +1,9 @@
 """MIMIC-III and MIMIC-IV (Johnson et al., PhysioNet), which differ in a few column names."""
 
 import re
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Literal
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, Literal
 
 import numpy as np
 
@@ -12,19 +12,25 @@ from mlrl.errors import MlrlError
 from mlrl.registry import SOURCES
 from mlrl.sources import icd
 from mlrl.sources.assemble import assemble
-from mlrl.sources.codes import Codes, code_of, text_codes, timed_codes
+from mlrl.sources.batches import Spellings, by_name
+from mlrl.sources.codes import Codes, Owner, code_of, rows_of, text_codes
 from mlrl.sources.column import Column
-from mlrl.sources.dates import parse_dates
+from mlrl.sources.dates import StreamedDates, parse_dates
 from mlrl.sources.endings import ending_in_words
+from mlrl.sources.features import CodeReader
 from mlrl.sources.folders import find_table, need_table
+from mlrl.sources.lab_results import codes_of_tests, result_codes
+from mlrl.sources.measurements import FIELD
+from mlrl.sources.owners import Owners
 from mlrl.sources.records import DESTINATION, Metadata, Patients, Records, Visits, make_patients, make_visits
-from mlrl.sources.scan import Spellings, Table, scan
+from mlrl.sources.scan import Cells, Table, scan, stream
 from mlrl.sources.source import Source
 from mlrl.sources.times import start_of_year
 
 FOLLOW_UP_DAYS = {"iii": 90, "3": 90, "iv": 365, "4": 365}  # for which deaths are known, by release
 PLANNED_ADMISSIONS = r"ELECTIVE|SURGICAL SAME DAY ADMISSION"
 ENCOUNTER = {"admission_type": "admission_type", DESTINATION: "discharge_location"}
+GROUPS: list[Spellings] = [("race", "ethnicity"), "insurance", "language", "marital_status"]
 CODE = ("icd_code", "icd9_code")
 
 
@@ -47,6 +53,13 @@ def is_outpatient(admission_type: Column, settings: MimicSource) -> Array:
     return admission_type.matches("OBSERVATION") & (settings.observation_stays == "outpatient")
 
 
+def groups_in(table: Table) -> dict[str, Column]:
+    """MIMIC's dozens of races, such as WHITE - RUSSIAN, are read by their first word where that is one."""
+    groups = {name: table[name].map(str.lower) for name in by_name(GROUPS)}
+    groups["race"] = groups["race"].map(lambda race: re.sub(r"^(white|black|asian|hispanic)\b.*", r"\1", race))
+    return groups
+
+
 class _Mimic:
     def __init__(self, settings: MimicSource) -> None:
         self.settings = settings
@@ -59,31 +72,32 @@ class _Mimic:
         admissions = self._scan(
             "admissions",
             ["subject_id", "hadm_id", "admittime", "dischtime", "hospital_expire_flag"],
-            list(ENCOUNTER.values()),
+            [*ENCOUNTER.values(), *GROUPS],
         )
         self.admissions, copies = admissions.without_repeats("hadm_id")
         self.metadata.exclude("repeated rows of a visit", copies)
         self.visits = self._visits(patients)
-        tables = {"procedures": "procedures_icd", "drugs": "prescriptions", "labs": "labevents"}
-        readers: dict[str, Callable[[], list[Codes]]] = {"diagnoses": self._diagnoses, "encounter": self._encounter}
-        for feature, reader in (("procedures", self._procedures), ("drugs", self._drugs), ("labs", self._labs)):
-            if self._has(tables[feature]):
+        self.owners = Owners(patients, self.visits)
+        readers: dict[str, CodeReader] = {"diagnoses": self._diagnoses, "encounter": self._encounter}
+        for feature, table, reader in (
+            ("procedures", "procedures_icd", self._procedures),
+            ("drugs", "prescriptions", self._drugs),
+            ("labs", "labevents", self._labs),
+            ("measurements", "labevents", self._measurements),
+        ):
+            if self._has(table):
                 readers[feature] = reader
         return assemble(self.settings, patients, self.visits, readers, self.metadata)
 
     def _has(self, name: str) -> bool:
         return bool(find_table(self.folder, name, "hosp"))
 
-    def _scan(
-        self,
-        name: str,
-        required: Sequence[Spellings],
-        optional: Sequence[Spellings] = (),
-        keep: tuple[str, str] | None = None,
-    ) -> Table:
-        paths = need_table(self.folder, name, "hosp")
-        remedy = f"Is this data={self.settings.name}?"
-        return scan(paths, required, optional, encoding=self.settings.encoding, keep=keep, remedy=remedy)
+    def _scan(self, name: str, required: Sequence[Spellings], optional: Sequence[Spellings] = (), **more: Any) -> Table:
+        return scan(need_table(self.folder, name, "hosp"), required, optional, **self._options, **more)
+
+    @property
+    def _options(self) -> dict[str, Any]:
+        return {"encoding": self.settings.encoding, "remedy": f"Is this data={self.settings.name}?"}
 
     def _dates(self, table: Table, *names: str) -> list[np.ndarray]:
         return parse_dates([table[name] for name in names], self.settings, self.metadata)
@@ -115,10 +129,11 @@ class _Mimic:
             survived=ending.survived,
             inpatient=~is_outpatient(kind, self.settings),
             planned=kind.matches(PLANNED_ADMISSIONS),
+            groups=groups_in(table),
         )
 
-    def _visit_rows(self, table: Table) -> np.ndarray:
-        return table["hadm_id"].ids(optional=True).ids_in(self.visits.id)
+    def _owner(self, table: Table | Cells) -> Owner:
+        return self.owners.find(table, "hadm_id", "subject_id")
 
     def _diagnoses(self) -> list[Codes]:
         versioned = ["icd_version"] if self.settings.name == "mimic4" else []
@@ -126,32 +141,50 @@ class _Mimic:
         if table.holds_integers("icd_code") and not self.settings.pad_codes:
             raise MlrlError(f"{table['icd_code'].origin} {icd.ZEROS_LOST}")
         self._name("d_icd_diagnoses", icd.diagnosis_code)
-        version = table["icd_version"] if versioned else Column.constant("9", len(table))
-        return [icd.diagnosis_codes(self._visit_rows(table), table["icd_code"], version, self.settings, self.metadata)]
+        owner, version = self._owner(table), table["icd_version"] if versioned else Column.constant("9", len(table))
+        codes = icd.diagnosis_codes(owner.visit, table["icd_code"], version, self.settings, self.metadata)
+        return [codes.owned_by(owner)]
 
     def _procedures(self) -> list[Codes]:
         table = self._scan("procedures_icd", ["hadm_id", CODE], ["chartdate"])
         self._name("d_icd_procedures", icd.procedure_code)
-        return self._events("procedures", table, "icd_code", ["chartdate"], icd.procedure_codes)
+        return self._events("procedures", table, icd.procedure_codes(table["icd_code"]), ["chartdate"])
 
     def _drugs(self) -> list[Codes]:
-        table = self._scan("prescriptions", ["hadm_id", "drug", ("starttime", "startdate")])
-        return self._events("drugs", table, "drug", ["starttime"], partial(text_codes, "drug"))
+        table = self._scan("prescriptions", ["hadm_id", "drug", ("starttime", "startdate")], ["subject_id"])
+        return self._events("drugs", table, text_codes("drug", rows_of(table["drug"]), table["drug"]), ["starttime"])
 
     def _labs(self) -> list[Codes]:
-        table = self._scan("labevents", ["hadm_id", "itemid", "flag", "charttime"], ["storetime"], ("flag", "abnormal"))
+        table = self._scan(
+            "labevents",
+            ["hadm_id", "itemid", "flag", "charttime"],
+            ["subject_id", "storetime"],
+            keep=lambda cells: cells["flag"].matches("abnormal"),
+        )
+        self._name_tests("abnormal_lab")
+        codes = text_codes("abnormal_lab", rows_of(table["itemid"]), table["itemid"])
+        return self._events("labs", table, codes, ["charttime", "storetime"])
+
+    def _measurements(self) -> Iterator[Codes]:
+        """A sample is taken at its charttime, and its result is known at its storetime."""
+        self._name_tests(FIELD)
+        paths, dates = need_table(self.folder, "labevents", "hosp"), StreamedDates(self.settings, self.metadata)
+        optional = ["subject_id", "storetime", "valuenum", "value", "valueuom"]
+        for cells in stream(paths, ["hadm_id", "itemid", "charttime"], optional, **self._options):
+            owner, taken = self._owner(cells), dates(cells, "charttime")
+            known, test = np.fmax(taken, dates(cells, "storetime")), codes_of_tests(cells["itemid"])
+            for codes in result_codes(cells, test, cells["valueuom"], ["valuenum", "value"], self.metadata):
+                yield replace(codes.owned_by(owner, known), taken=taken[codes.visit])
+
+    def _events(self, feature: str, table: Table, codes: Codes, times: list[str]) -> list[Codes]:
+        self.metadata.exclude(f"{feature} rows with a blank code", ~codes.code.filled)
+        return [codes.owned_by(self._owner(table), np.fmax.reduce(self._dates(table, *times)))]
+
+    def _name_tests(self, field: str) -> None:
         if self._has("d_labitems"):
             items = self._scan("d_labitems", ["itemid", "label"])
             entries = zip(items["itemid"].text().to_pylist(), items["label"].text().to_pylist(), strict=True)
-            self.metadata.names |= {code_of("abnormal_lab", item): label for item, label in entries if item and label}
-        return self._events("labs", table, "itemid", ["charttime", "storetime"], partial(text_codes, "abnormal_lab"))
-
-    def _events(
-        self, feature: str, table: Table, code: str, times: list[str], to_codes: Callable[[np.ndarray, Column], Codes]
-    ) -> list[Codes]:
-        time = np.fmax.reduce(self._dates(table, *times))
-        self.metadata.exclude(f"{feature} rows with a blank code", ~table[code].filled)
-        return [timed_codes(to_codes, self._visit_rows(table), table[code], time)]
+            self.metadata.names |= {code_of(field, item): label for item, label in entries if item and label}
 
     def _encounter(self) -> list[Codes]:
         rows = np.arange(len(self.visits))

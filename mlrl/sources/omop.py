@@ -1,25 +1,27 @@
 """The OMOP Common Data Model, versions 5.3 and 5.4."""
 
-from collections.abc import Callable, Sequence
-from functools import cached_property, partial
-from typing import Literal
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any, Literal
 
 import numpy as np
-import pyarrow as pa
 
-from mlrl.arrays import Array, earliest_by, mask_of
-from mlrl.errors import MlrlError
+from mlrl.arrays import Array, earliest_by, mask_of, time_keys
 from mlrl.registry import SOURCES
-from mlrl.sources import icd
 from mlrl.sources.assemble import assemble
-from mlrl.sources.codes import Codes, text_codes, timed_codes
+from mlrl.sources.batches import Spellings
+from mlrl.sources.codes import Codes, rows_of, text_codes
 from mlrl.sources.column import BLANK, Column
-from mlrl.sources.dates import EPOCHS, PLACEHOLDER_CELLS, is_placeholder, parse_dates
+from mlrl.sources.dates import EPOCHS, PLACEHOLDER_CELLS, StreamedDates, is_placeholder, parse_dates
 from mlrl.sources.endings import Ending, ending_in_words
+from mlrl.sources.features import CodeReader
 from mlrl.sources.folders import find_table, need_table
+from mlrl.sources.lab_results import codes_of_tests, result_codes
 from mlrl.sources.mimic import recognise_mimic
+from mlrl.sources.omop_concepts import ConceptTable, concepts
+from mlrl.sources.owners import Owners
 from mlrl.sources.records import DESTINATION, Metadata, Patients, Records, Visits, make_patients, make_visits
-from mlrl.sources.scan import Spellings, Table, scan
+from mlrl.sources.scan import Cells, Table, scan, stream
 from mlrl.sources.source import Source
 from mlrl.sources.times import DAY, NO_TIME, day_of, start_of_year
 
@@ -38,6 +40,24 @@ LEFT_ALIVE = [
 DISCHARGED_TO = ("discharged_to_concept_id", "discharge_to_concept_id")
 DISCHARGED_TO_TEXT = ("discharged_to_source_value", "discharge_to_source_value")
 ADMITTED_FROM = ("admitted_from_concept_id", "admitting_source_concept_id")
+RESULT_AND_RANGE = ["value_as_number", "range_low", "range_high"]
+RESULTS = ["value_as_number", "value_as_concept_id", "value_source_value"]
+ANSWERS = {
+    "9191": "positive",
+    "45884084": "positive",
+    "9189": "negative",
+    "45878583": "negative",
+}  # SNOMED's and LOINC's
+GROUPS = ("race", "ethnicity")
+GROUP_NAMES = {
+    "8527": "white",
+    "8516": "black",
+    "8515": "asian",
+    "8657": "american indian or alaska native",
+    "8557": "native hawaiian or other pacific islander",
+    "38003563": "hispanic or latino",
+    "38003564": "not hispanic or latino",
+}
 # For each feature: its table, the prefix of its concept column, and the prefix of its date columns.
 EVENTS = {
     "diagnoses": ("condition_occurrence", "condition", "condition_start"),
@@ -62,12 +82,23 @@ class _Omop:
         self.settings = settings
         self.folder = settings.existing_path()
         self.metadata = Metadata(fields={"age", "sex", "setting"})
+        self.concept_table = ConceptTable(self.folder, settings.encoding)
 
     def records(self) -> Records:
         if find_table(self.folder, "cdm_source"):
             names = self._scan("cdm_source", ["cdm_source_name"])["cdm_source_name"]
             recognise_mimic(" ".join(names.values.to_pylist()), self.metadata)
-        patients = self._patients()
+        person, copies = self._scan(
+            "person",
+            ["person_id", "gender_concept_id", "year_of_birth"],
+            [
+                "month_of_birth",
+                "day_of_birth",
+                *(f"{name}_{kind}" for name in GROUPS for kind in ("concept_id", "source_value")),
+            ],
+        ).without_repeats("person_id")
+        self.metadata.exclude("repeated rows of a patient", copies)
+        patients = self._patients(person)
         table, copies = self._scan(
             "visit_occurrence",
             ["visit_occurrence_id", "person_id", "visit_concept_id", "visit_start_date", "visit_end_date"],
@@ -77,23 +108,28 @@ class _Omop:
             ],
         ).without_repeats("visit_occurrence_id")
         self.metadata.exclude("repeated rows of a visit", copies)
-        self.visits = self._visits(table, patients)
+        self.visits = self._visits(table, person, patients)
+        self.owners = Owners(patients, self.visits)
         fields = {"visit_type": "visit_concept_id", "admitted_from": ADMITTED_FROM[0], DESTINATION: DISCHARGED_TO[0]}
         self.metadata.fields |= {field for field, name in fields.items() if name in table}
-        readers: dict[str, Callable[[], list[Codes]]] = {
+        readers: dict[str, CodeReader] = {
             feature: partial(self._events, feature)
             for feature, (name, *_) in EVENTS.items()
             if feature == "diagnoses" or find_table(self.folder, name)
         }
+        if "labs" in readers:
+            readers["measurements"] = self._measurements
         readers["encounter"] = lambda: [
-            self._concept_codes(field, np.arange(len(table)), _concepts(table[name])) for field, name in fields.items()
+            text_codes(field, np.arange(len(table)), concepts(table[name])) for field, name in fields.items()
         ]
-        return assemble(self.settings, patients, self.visits, readers, self.metadata)
+        records = assemble(self.settings, patients, self.visits, readers, self.metadata)
+        self.metadata.names |= self.concept_table.names(records)
+        return records
 
-    def _visits(self, table: Table, patients: Patients) -> Visits:
+    def _visits(self, table: Table, person: Table, patients: Patients) -> Visits:
         admitted, discharged = self._time(table, "visit_start"), self._time(table, "visit_end")
-        kind, destination = _concepts(table["visit_concept_id"]), _concepts(table[DISCHARGED_TO[0]])
-        ongoing = destination.among(STILL_PATIENT) | _concepts(table["visit_type_concept_id"]).among(STILL_PATIENT)
+        kind, destination = concepts(table["visit_concept_id"]), concepts(table[DISCHARGED_TO[0]])
+        ongoing = destination.among(STILL_PATIENT) | concepts(table["visit_type_concept_id"]).among(STILL_PATIENT)
         ending = Ending(destination.among(DIED), destination.among(LEFT_ALIVE), ongoing)
         ending |= ending_in_words(table[DISCHARGED_TO_TEXT[0]])
         two_midnights = day_of(discharged) - day_of(admitted) >= 2 * DAY
@@ -104,35 +140,27 @@ class _Omop:
             "visits of two days or more read as outpatient, their concept not being in data.inpatient_concepts",
             two_midnights & ~inpatient,
         )
+        patient = table["person_id"].ids().ids_in(patients.id)
+        groups = {name: _group(person, name)[patient] for name in GROUPS}
         return make_visits(
             table["visit_occurrence_id"].ids().text(),
-            table["person_id"].ids().ids_in(patients.id),
+            patient,
             admitted,
             ending.discharges(discharged),
             died=ending.died,
             survived=ending.survived & ~ending.died,
             inpatient=inpatient,
+            groups=groups | {"insurance": self._payers(patient, admitted, patients)},
         )
 
-    def _scan(self, name: str, required: Sequence[Spellings], optional: Sequence[Spellings] = ()) -> Table:
-        return scan(
-            need_table(self.folder, name),
-            required,
-            optional,
-            encoding=self.settings.encoding,
-            bare_tabs=name == "concept",
-        )
+    def _scan(self, name: str, required: Sequence[Spellings], optional: Sequence[Spellings] = (), **more: Any) -> Table:
+        return scan(need_table(self.folder, name), required, optional, encoding=self.settings.encoding, **more)
 
     def _time(self, table: Table, prefix: str) -> Array:
-        day, moment = parse_dates([table[f"{prefix}_date"], table[f"{prefix}_datetime"]], self.settings, self.metadata)
-        # The date is the required field. A time zone can move the datetime by a day, but no further.
-        return np.where(np.isnat(moment) | (abs(day_of(moment) - day_of(day)) > DAY), day, moment)
+        columns = [table[f"{prefix}_date"], table[f"{prefix}_datetime"]]
+        return _moment(*parse_dates(columns, self.settings, self.metadata))
 
-    def _patients(self) -> Patients:
-        table, copies = self._scan(
-            "person", ["person_id", "gender_concept_id", "year_of_birth"], ["month_of_birth", "day_of_birth"]
-        ).without_repeats("person_id")
-        self.metadata.exclude("repeated rows of a patient", copies)
+    def _patients(self, table: Table) -> Patients:
         ids = table["person_id"].ids().text()
         months, days = (
             np.nan_to_num(table[name].numbers(), nan=1).astype(np.int64) - 1
@@ -143,7 +171,7 @@ class _Omop:
         ) + days.astype("m8[D]")
         self.metadata.exclude(PLACEHOLDER_CELLS, is_placeholder(birth))
         birth = np.where(is_placeholder(birth), NO_TIME, birth.astype("M8[s]"))
-        sex = _concepts(table["gender_concept_id"]).map(SEXES.get)
+        sex = concepts(table["gender_concept_id"]).map(SEXES.get)
         if not find_table(self.folder, "death"):
             return make_patients(ids, birth, sex, np.full(len(ids), NO_TIME))
         deaths = self._scan("death", ["person_id", "death_date"], ["death_datetime"])
@@ -155,68 +183,76 @@ class _Omop:
         self.metadata.exclude("further, later dates of one patient's death", day_of(time) > day_of(death)[patient])
         return make_patients(ids, birth, sex, death, dead=mask_of(patient, len(ids)))
 
+    def _payers(self, patient: Array, admitted: Array, patients: Patients) -> Column:
+        """For each visit, the payer of the patient's latest plan to have begun by its day, unless that had ended."""
+        if not find_table(self.folder, "payer_plan_period"):
+            return Column.constant(None, len(patient))
+        dates = ["payer_plan_period_start_date", "payer_plan_period_end_date"]
+        plans = self._scan("payer_plan_period", ["person_id", *dates], ["payer_concept_id", "payer_source_value"])
+        start, end = parse_dates([plans[name] for name in dates], self.settings, self.metadata)
+        holder = plans["person_id"].ids().ids_in(patients.id)
+        keys = time_keys(holder, start)
+        order = np.argsort(keys, kind="stable")
+        # Before the first plan of all, position -1 picks the appended BLANK.
+        plan = np.append(order, BLANK)[np.searchsorted(keys[order], time_keys(patient, admitted), "right") - 1]
+        applies = (np.append(holder, BLANK)[plan] == patient) & ~(np.append(end, NO_TIME)[plan] < day_of(admitted))
+        payer = plans["payer_source_value"].otherwise(concepts(plans["payer_concept_id"])).map(str.lower)
+        return Column(np.where(applies, np.append(payer.rows, BLANK)[plan], BLANK), payer.values)
+
     def _events(self, feature: str) -> list[Codes]:
         name, field, dated = EVENTS[feature]
         as_icd = feature == "diagnoses" and self.settings.codes == "icd"
         concept = f"{field}_source_concept_id" if as_icd else f"{field}_concept_id"
-        extra = {"diagnoses": ["condition_type_concept_id"], "labs": ["value_as_number", "range_low", "range_high"]}
+        extra = {"diagnoses": ["condition_type_concept_id"], "labs": RESULT_AND_RANGE}
         table = self._scan(
-            name, ["visit_occurrence_id", concept, f"{dated}_date", *extra.get(feature, [])], [f"{dated}_datetime"]
+            name,
+            ["visit_occurrence_id", concept, f"{dated}_date", *extra.get(feature, [])],
+            ["person_id", f"{dated}_datetime"],
+            keep=_is_abnormal if feature == "labs" else None,
         )
-        if feature == "labs":
-            value, low, high = (table[column].numbers() for column in extra["labs"])
-            table = table.where((value < low) | (value > high))
         if feature == "diagnoses" and self.settings.condition_types:
-            counted = _concepts(table["condition_type_concept_id"]).among(self.settings.condition_types)
+            counted = concepts(table["condition_type_concept_id"]).among(self.settings.condition_types)
             self.metadata.exclude("diagnoses rows of a type outside data.condition_types", ~counted)
             table = table.where(counted)
-        code = _concepts(table[concept])
+        code = concepts(table[concept])
         self.metadata.exclude(f"{feature} rows with no concept", ~code.filled)
         table, code = table.where(code.filled), code[code.filled]
-        visit = table["visit_occurrence_id"].ids(optional=True).ids_in(self.visits.id)
-        to_codes = partial(self._concept_codes, "abnormal_lab" if feature == "labs" else field)
-        return [timed_codes(self._icd_codes if as_icd else to_codes, visit, code, self._time(table, dated))]
+        owner = self.owners.find(table, "visit_occurrence_id", "person_id")
+        if as_icd:
+            codes = self.concept_table.icd_codes(owner.visit, code, self.settings, self.metadata)
+        else:
+            codes = text_codes("abnormal_lab" if feature == "labs" else field, rows_of(code), code)
+        return [codes.owned_by(owner, self._time(table, dated))]
 
-    @cached_property
-    def _dictionary(self) -> Table | None:
-        if not find_table(self.folder, "concept"):
-            return None
-        return self._scan("concept", ["concept_id", "concept_name", "vocabulary_id", "concept_code"])
-
-    def _look_up(self, concepts: Column, name: str) -> Column:
-        assert self._dictionary is not None
-        row = concepts.positions_in(self._dictionary["concept_id"].text())
-        found = self._dictionary[name]
-        return Column.of(found.text().take(pa.array(row, mask=row == BLANK)), origin=found.origin)
-
-    def _concept_codes(self, field: str, visit: Array, concept: Column) -> Codes:
-        codes = text_codes(field, visit, concept)
-        if self._dictionary is not None:
-            tokens = Column.of(codes.code.values)
-            names = self._look_up(tokens.map(lambda token: token.partition(":")[2]), "concept_name").text().to_pylist()
-            self.metadata.names |= {
-                token: name for token, name in zip(tokens.text().to_pylist(), names, strict=True) if name
-            }
-        return codes
-
-    def _icd_codes(self, visit: Array, concept: Column) -> Codes:
-        if self._dictionary is None:
-            raise MlrlError(
-                f"data.codes=icd needs the concept table, which {self.folder} lacks. Use data.codes=standard."
+    def _measurements(self) -> Iterator[Codes]:
+        required = ["visit_occurrence_id", "measurement_concept_id", "measurement_date"]
+        optional = ["person_id", "measurement_datetime", "unit_concept_id", "unit_source_value", *RESULTS]
+        paths, dates = need_table(self.folder, "measurement"), StreamedDates(self.settings, self.metadata)
+        for cells in stream(paths, required, optional, encoding=self.settings.encoding):
+            test = codes_of_tests(concepts(cells["measurement_concept_id"]))
+            unit = concepts(cells["unit_concept_id"]).otherwise(cells["unit_source_value"])
+            owner = self.owners.find(cells, "visit_occurrence_id", "person_id")
+            time = _moment(dates(cells, "measurement_date"), dates(cells, "measurement_datetime"))
+            # A concept is the result only of a row with no number, and goes before the source's own wording.
+            answer = concepts(cells["value_as_concept_id"]).map(
+                lambda concept: ANSWERS.get(concept, f"concept {concept}")
             )
-        distinct = Column.of(concept.values)
-        code, title = self._look_up(distinct, "concept_code"), self._look_up(distinct, "concept_name")
-        version = self._look_up(distinct, "vocabulary_id").map({"ICD9CM": "9", "ICD10CM": "10", "ICD10": "10"}.get)
-        entries = zip(*(column.text().to_pylist() for column in (code, version, title)), strict=True)
-        self.metadata.names |= {
-            icd.diagnosis_code(text, int(number)): name for text, number, name in entries if text and number and name
-        }
-        is_icd = version.filled[concept.rows]
-        self.metadata.exclude("diagnoses rows whose source concept is no ICD code", ~is_icd)
-        rows = concept.rows[is_icd]
-        return icd.diagnosis_codes(visit[is_icd], code[rows], version[rows], self.settings, self.metadata)
+            results = cells.with_column("value_as_concept_id", answer.text())
+            for codes in result_codes(results, test, unit, RESULTS, self.metadata):
+                yield codes.owned_by(owner, time)
 
 
-def _concepts(column: Column) -> Column:
-    """Concept 0 means that none matched."""
-    return column.ids(optional=True).map(lambda concept: None if concept == "0" else concept)
+def _moment(day: Array, moment: Array) -> Array:
+    """The date is the required field. A time zone can move the datetime by a day, but no further."""
+    return np.where(np.isnat(moment) | (abs(day_of(moment) - day_of(day)) > DAY), day, moment)
+
+
+def _is_abnormal(cells: Cells) -> Array:
+    value, low, high = map(cells.numbers, RESULT_AND_RANGE)
+    return (value < low) | (value > high)
+
+
+def _group(person: Table, name: str) -> Column:
+    """A standard concept by its name, else the source's own word, else the concept's number."""
+    concept = concepts(person[f"{name}_concept_id"])
+    return concept.map(GROUP_NAMES.get).otherwise(person[f"{name}_source_value"].map(str.lower)).otherwise(concept)

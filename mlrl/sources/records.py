@@ -1,7 +1,8 @@
 """What every source returns: patients, their visits in time order, and the visits' events."""
 
 from collections import Counter
-from dataclasses import dataclass, field, fields, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from datetime import date
 from typing import Any, Self
 
@@ -12,26 +13,12 @@ import pyarrow as pa
 from mlrl.arrays import Array
 from mlrl.errors import Settings
 from mlrl.sources.column import Column
+from mlrl.sources.measurements import Measurements
+from mlrl.sources.rows import Events, Rows
 from mlrl.sources.settings import Conventions, Feature
+from mlrl.sources.times import NO_TIME
 
 DESTINATION = "discharged_to"
-
-
-@dataclass(frozen=True)
-class Rows:
-    """Columns of equal length."""
-
-    def __len__(self) -> int:
-        return len(getattr(self, fields(self)[0].name))
-
-    def take(self, rows: Array) -> Self:
-        """The chosen rows. `rows` holds their numbers, or is a mask."""
-        columns = {
-            name: column.take(rows) if isinstance(column, pa.Array) else column[rows]
-            for name, column in vars(self).items()
-            if column is not None
-        }
-        return replace(self, **columns)
 
 
 @dataclass(frozen=True)
@@ -41,6 +28,8 @@ class Patients(Rows):
     sex: Column
     death: Array
     dead: Array  # whether a death is recorded, with or without a date
+    observed_from: Array  # NaT unless the source says from when, and until when, it follows the patient
+    observed_until: Array
 
 
 @dataclass(frozen=True)
@@ -59,19 +48,7 @@ class Visits(Rows):
     age: Array  # whole years at admission, or NaN
     misdated: Array  # one of the stay's two dates cannot be right, so both hold the other one
     unread_codes: Array  # how many of its diagnosis cells hold something that is no code
-
-
-@dataclass(frozen=True)
-class Events(Rows):
-    """Everything that was recorded in a visit, whether or not a model may read it."""
-
-    patient: Array  # a row of Patients
-    visit: Array  # a row of Visits
-    time: Array  # when it became known; NaT without dates, and for what is known only once an open stay ends
-    feature: Column  # diagnoses, drugs and so on
-    code: Column  # in full and with its system, as in icd9:4280 or drug:heparin; for a number, its field, as in age
-    value: Array  # NaN for a plain code
-    unit: Column
+    groups: Mapping[str, Column]  # such as race or payer, which results are reported by
 
 
 @dataclass
@@ -82,6 +59,7 @@ class Metadata:
     shifted_dates: bool = False
     has_death_dates: bool = False
     has_planned: bool = False
+    flags_readmission: bool = False
     follow_up_days: int | None = None
     age_band_years: int = 1
     end: date | None = None  # data.end; in a cohort, the end that was applied
@@ -128,10 +106,12 @@ class Records:
     patients: Patients
     visits: Visits
     events: Events
+    measurements: Measurements  # which can be so many that they are stored apart
     metadata: Metadata
 
     def __repr__(self) -> str:
-        sizes = f"{len(self.patients):,} patients, {len(self.visits):,} visits, {len(self.events):,} events"
+        events = len(self.events) + len(self.measurements)
+        sizes = f"{len(self.patients):,} patients, {len(self.visits):,} visits, {events:,} events"
         return f"Records({sizes}: {', '.join(self.metadata.features)})"
 
     @property
@@ -155,8 +135,9 @@ class Records:
         """Records from outside code, checked like any source's.
 
         visits: patient_id, visit_id, admitted and discharged, and any other role of a table, such as died.
-        events: visit_id and code, and optionally feature (else diagnoses), time, value, unit and icd_version.
-        patients: patient_id, and any of birth_date, sex and death_date.
+        events: code, and visit_id or else patient_id and time. Optionally feature (else diagnoses), and the other roles
+            of a layout's events, such as value.
+        patients: patient_id, and any other role of a layout's patients, such as birth_date.
         source: the Source that is reading them, whose `data` keys then apply.
         keys: further `data` keys of a table, such as `icd_version`.
         """
@@ -166,10 +147,18 @@ class Records:
 
 
 def make_patients(
-    ids: pa.StringArray, birth: Array, sex: Column, death: Array, *, dead: Array | bool = False
+    ids: pa.StringArray,
+    birth: Array,
+    sex: Column,
+    death: Array,
+    *,
+    dead: Array | bool = False,
+    observed_from: Array | np.datetime64 = NO_TIME,
+    observed_until: Array | np.datetime64 = NO_TIME,
 ) -> Patients:
     """`dead` marks those whom the source calls dead whatever their date says. `assemble` adds the others."""
-    return Patients(ids, birth, sex, death, np.full(len(ids), dead))
+    rest = (dead, observed_from, observed_until)
+    return Patients(ids, birth, sex, death, *(np.full(len(ids), value) for value in rest))
 
 
 def make_visits(
@@ -184,8 +173,11 @@ def make_visits(
     planned: Array | bool = False,
     readmitted: Array | bool = False,
     age: Array | float = np.nan,
+    groups: Mapping[str, Column] | None = None,
 ) -> Visits:
     """Visits as their source states them. `assemble` weighs that against the dates."""
     misdated, unread_codes = False, 0
     rest = (died, survived, inpatient, planned, readmitted, age, misdated, unread_codes)
-    return Visits(ids, patient, admitted, discharged, *(np.full(len(ids), value) for value in rest))
+    columns: list[Any] = [np.full(len(ids), value) for value in rest]
+    columns.append({name: column for name, column in (groups or {}).items() if column.filled.any()})
+    return Visits(ids, patient, admitted, discharged, *columns)

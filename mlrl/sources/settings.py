@@ -1,13 +1,13 @@
 """Types of the `data` keys, which sources, cohorts and saved models share."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator
 
 from mlrl.errors import Settings
 
-Feature = Literal["diagnoses", "procedures", "drugs", "labs", "demographics", "encounter"]
+Feature = Literal["diagnoses", "procedures", "drugs", "labs", "measurements", "demographics", "encounter"]
 CodeLevel = Literal["category", "first3", "full"]
 UserPath = Annotated[Path, AfterValidator(Path.expanduser)]
 IcdMap = bool | UserPath | None  # true for the mapping that comes with mlrl
@@ -21,3 +21,5 @@ class Conventions(Settings):
     icd_version: Literal[9, 10] | None = None
     dotted_codes: bool | None = None  # only codes with a dot are finer than their category
     marks_admissions: bool | None = None  # so that a visit with no admission event is outpatient
+    result_columns: list[str] | None = None  # those among a table's `labs` that hold results, not names of tests
+    layout: dict[str, Any] | None = None  # of several files

@@ -27,6 +27,7 @@ class Source(Settings):
     encoding: str = "utf-8"
     day_first: bool | None = None
     pad_codes: bool = False
+    require_visit_id: bool | None = None
     conventions: Conventions = Conventions()  # a saved model's, which settle what the data at hand leaves open
 
     # A saved model applies a subclass's own keys to new data too, as they say how it is laid out. These it does not.
@@ -46,6 +47,10 @@ class Source(Settings):
     def also_reading(self, features: Sequence[Feature]) -> Self:
         """For a task whose outcome lies in features that the model may not read."""
         return self.model_copy(update={"features": list(dict.fromkeys([*self.features, *features]))})
+
+    def features_as_read(self, conventions: Conventions) -> Sequence[str]:
+        """`features`, for a source that may find one of them to be another."""
+        return self.features
 
     def declare(self, metadata: Metadata) -> None:
         """Puts what the user states about the dates in the place of what the source knows."""
@@ -68,3 +73,11 @@ class Source(Settings):
         if not self.path.exists():
             raise MlrlError(f"data.path={self.path} does not exist.")
         return self.path
+
+
+class ExtractSource(Source):
+    """The further keys of a user's own tables or frames."""
+
+    icd_version: Literal[9, 10, "other"] | None = None
+    visit_ids_per_patient: bool = False
+    ub04: bool | None = None

@@ -1,33 +1,30 @@
 """Which column of the user's table plays which role."""
 
-from typing import ClassVar, Literal
+from typing import ClassVar
 
-import pandas as pd
 from pydantic import Field, field_validator
 
 from mlrl.config import FEATURE_LISTS
 from mlrl.errors import MlrlError
+from mlrl.sources.batches import Spellings
 from mlrl.sources.records import DESTINATION
-from mlrl.sources.scan import Spellings, Table, scan
-from mlrl.sources.source import Source
+from mlrl.sources.scan import Readable, Table, scan
+from mlrl.sources.source import ExtractSource
 
 REQUIRED = ["patient_id", "visit_id", "admitted", "discharged"]
 OPTIONAL = ["icd_version", "died", "death_date", "birth_date", "sex", "inpatient", "planned", DESTINATION]
-EVENT_FIELDS = {"procedures": "procedure", "drugs": "drug", "labs": "abnormal_lab"}
-LISTS = ["code", *FEATURE_LISTS]
+INPUTS = ["code", *FEATURE_LISTS]
+LISTS = [*INPUTS, "groups", "categories"]
 Headings = dict[str, str | list[str] | None]  # by role
 REMEDY = "Name yours with data.columns, as in data.columns.patient_id=MRN."
 
 
-class TableLayout(Source):
+class TableColumns(ExtractSource):
     """The `data` keys of a table."""
 
     columns: Headings = Field(default_factory=dict)
     # A saved model's, for the roles that `columns` leaves out. A file may have the role's own name instead.
     saved_columns: Headings = Field(default_factory=dict)
-    icd_version: Literal[9, 10, "other"] | None = None
-    visit_ids_per_patient: bool = False
-    ub04: bool | None = None
 
     not_remembered: ClassVar[tuple[str, ...]] = ("columns", "icd_version")  # which have rules of their own
 
@@ -52,11 +49,11 @@ class TableLayout(Source):
         return role in self.saved_columns and role not in self.columns
 
 
-def scan_columns(settings: TableLayout, frame: pd.DataFrame | None) -> tuple[Table, list[str]]:
+def scan_columns(settings: TableColumns, source: Readable) -> tuple[Table, list[str]]:
     """The table, whose columns go by `settings.heading`, and the headings of its diagnosis codes."""
     codes = settings.headings("code")
     outcomes = {settings.heading(role).casefold() for role in ("died", "death_date", DESTINATION)}
-    for heading in (heading for role in LISTS for heading in settings.headings(role)):
+    for heading in (heading for role in INPUTS for heading in settings.headings(role)):
         if heading.casefold() in outcomes:
             raise MlrlError(f"data.columns lists {heading} as an input, but it tells how a stay ended. Take it out.")
 
@@ -64,14 +61,13 @@ def scan_columns(settings: TableLayout, frame: pd.DataFrame | None) -> tuple[Tab
     named = [role for role in OPTIONAL if settings.heading(role) != role and not settings.is_saved(role)]
     required = [_spellings(settings, role) for role in REQUIRED + named]
     optional = [_spellings(settings, role) for role in OPTIONAL if role not in named]
-    for role in FEATURE_LISTS:  # a saved model checks its own fields, and may be told to do without one
-        is_optional = settings.is_saved(role) and role not in EVENT_FIELDS
+    for role in LISTS[1:]:  # a saved model checks its own fields, and may be told to do without one
+        is_optional = settings.is_saved(role) and role not in ("procedures", "drugs", "labs")
         (optional if is_optional else required).extend(settings.headings(role))
     if settings.is_saved("code"):
         optional += [*codes, "code"]
     else:
         required += codes
-    source = settings.existing_path() if frame is None else frame
     table = scan(source, required, optional, encoding=settings.encoding, remedy=REMEDY)
     if not len(table):
         raise MlrlError("The table has a header and no rows. Check data.path.")
@@ -84,5 +80,5 @@ def scan_columns(settings: TableLayout, frame: pd.DataFrame | None) -> tuple[Tab
     return table, ["code"] if missing else codes
 
 
-def _spellings(settings: TableLayout, role: str) -> Spellings:
+def _spellings(settings: TableColumns, role: str) -> Spellings:
     return (settings.heading(role), role) if settings.is_saved(role) else settings.heading(role)

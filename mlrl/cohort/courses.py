@@ -1,0 +1,72 @@
+"""What matters of a test's results within one step: the first, last, lowest, highest, their mean and how many."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from mlrl.arrays import Array, offsets_of, ranges, run_starts
+from mlrl.cohort.steps import Steps
+from mlrl.sources.column import BLANK
+from mlrl.sources.measurements import Measurements, Results
+
+COURSE = ("first", "last", "lowest", "highest", "mean", "count")
+FIRST, LAST, LOWEST, HIGHEST, MEAN, COUNT = range(len(COURSE))
+
+
+@dataclass(frozen=True)
+class Courses:
+    """Step s has the rows from offsets[s] up to offsets[s + 1], one for each of its tests."""
+
+    tokens: list[str]
+    offsets: Array
+    test: Array  # into `tokens`
+    values: Array  # [rows, COURSE]; all but the count are NaN for a result in words
+
+    @classmethod
+    def none(cls, steps: Steps) -> Self:
+        return cls([], np.zeros(len(steps) + 1, np.int64), np.empty(0, int), np.empty((0, len(COURSE)), np.float32))
+
+    @classmethod
+    def of(cls, measurements: Measurements, readable: list[Results], steps: Steps) -> Self:
+        """Of some of the measurements' results, in their order."""
+        # Only the part of these that gets filled takes any memory.
+        most = sum(map(len, readable))
+        test = np.empty(most, np.min_scalar_type(len(measurements.codes)))
+        values = np.empty((most, len(COURSE)), np.float32)
+        sizes, filled = np.zeros(len(steps), np.int64), 0
+        for results in filter(len, readable):
+            step = steps.holding(np.maximum(results.owner, BLANK), *measurements.patients_and_times(results))
+            starts = np.flatnonzero(run_starts(step) | run_starts(results.test))
+            by_step = np.argsort(step[starts], kind="stable")
+            rows = slice(filled, filled + len(starts))
+            test[rows], values[rows] = results.test[starts[by_step]], _summarised(results.value, starts)[by_step]
+            np.add.at(sizes, step[starts], 1)
+            filled = rows.stop
+        return cls(measurements.tokens, offsets_of(sizes), test[:filled], values[:filled])
+
+    def __len__(self) -> int:
+        return len(self.test)
+
+    @property
+    def sizes(self) -> Array:
+        return np.diff(self.offsets)
+
+    @property
+    def step(self) -> Array:
+        """Of each row."""
+        return np.repeat(np.arange(len(self.offsets) - 1, dtype=np.int32), self.sizes)
+
+    def rows_of(self, steps: Array) -> Array:
+        """Those of the steps with these numbers."""
+        return ranges(self.offsets[steps], self.offsets[steps + 1] - self.offsets[steps])
+
+
+def _summarised(value: Array, starts: Array) -> Array:
+    """[runs, COURSE] for the runs of `value` that begin at `starts`."""
+    count = np.diff(starts, append=len(value))
+    summary = np.empty((len(starts), len(COURSE)), np.float32)
+    summary[:, FIRST], summary[:, LAST] = value[starts], value[starts + count - 1]
+    summary[:, LOWEST], summary[:, HIGHEST] = np.minimum.reduceat(value, starts), np.maximum.reduceat(value, starts)
+    summary[:, MEAN], summary[:, COUNT] = np.add.reduceat(value, starts, dtype=np.float64) / count, count
+    return summary
