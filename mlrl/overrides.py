@@ -29,6 +29,8 @@ def _quoted_override(override: str, sweep: bool) -> str:
     key, _, value = override.partition("=")
     if not re.fullmatch(r"\+{0,2}\w[\w.]*", key) or value in ("", "null") or value.startswith(("'", '"')):
         return override
+    if key_of(override) == "data.icd_map" and value.lower() in ("true", "false"):  # which name no file
+        return override
     is_path = key_of(override) in FOLDER_KEYS or is_path_key(key_of(override))
     if _parses(override) and (sweep or not is_path) and not (is_path and value.isdecimal()):
         return override

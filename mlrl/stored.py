@@ -21,7 +21,7 @@ def read_result(folder: Path) -> Result:
     _check_format(result, folder)
     _check_keys(result, RESULT_KEYS, folder / RESULT_FILE)
     if result["format"] == 1:
-        _upgrade_settings(result["settings"])
+        _upgrade_settings(result["settings"], folder)
         # It did not count its test patients, but any subgroup has 11.
         result["private"] = result["smoke_test"] and not result["synthetic"] and not result.get("subgroups")
         for group in result.get("subgroups", []):
@@ -42,7 +42,8 @@ def read_run(folder: Path) -> dict[str, Any]:
     _check_keys(run["identity"], IDENTITY_KEYS, path)
     _check_keys(run["config"], ("data", "task", "model", "trainer"), path)
     if run.get("format", 1) == 1:
-        _upgrade_settings(run["identity"]["settings"])
+        run["config"]["data"] |= _keys_to_read_as_before(run["identity"]["settings"], folder)
+        _upgrade_settings(run["identity"]["settings"], folder)
         if run["config"]["data"]["name"] == "diabetes130":
             run["config"]["task"]["min_age"] = 0
     return run
@@ -57,7 +58,21 @@ def read_cohort(folder: Path) -> CohortDescription:
     return cohort
 
 
-def _upgrade_settings(settings: dict[str, Any]) -> None:
+def _keys_to_read_as_before(settings: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """Format 1 read no measurements, and no event without a visit. These `data` keys say so, where it matters."""
+    if settings.get("data.name") not in ("mimic3", "mimic4", "omop", "meds") or not (folder / "cohort.json").exists():
+        return {}
+    cohort = read_cohort(folder)
+    keys: dict[str, Any] = {}
+    if "all" in settings.get("data.features", []):
+        keys["features"] = cohort["features"]
+    if any(reason.endswith("with no known visit") for reason in cohort["excluded"]):
+        keys["require_visit_id"] = True
+    return keys
+
+
+def _upgrade_settings(settings: dict[str, Any], folder: Path) -> None:
+    settings |= {f"data.{key}": value for key, value in _keys_to_read_as_before(settings, folder).items()}
     if settings.get("data.name") == "diabetes130":  # format 1 recorded an age limit that it did not apply
         settings["task.min_age"] = 0
 

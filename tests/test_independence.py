@@ -23,7 +23,9 @@ def samples_by_task(folder, source, patients, features):
         end = [] if source == "diabetes130" else ["data.end=2020-06-15"]
         cohort = cohort_of(*data, *end, f"task={task}", *[f"task.path={folder}/labels.csv"] * (task == "labels"))
         records, codes = cohort.records, cohort.tokens.selection
-        entries = list(zip(codes.steps.visit[codes.step], codes.code.text().to_pylist(), np.nan_to_num(codes.value), strict=True))
+        entries = list(
+            zip(codes.steps.visit[codes.step], codes.code.text().to_pylist(), np.nan_to_num(codes.value), strict=True)
+        )
 
         def read(last, records=records, entries=entries):
             history = np.flatnonzero(records.visits.patient[: last + 1] == records.visits.patient[last])

@@ -208,7 +208,9 @@ def test_nothing_after_a_forecast_reaches_its_input(tmp_path, drawn, day, task):
         """Raw tokens and numbers, since the bins are fitted on other patients too."""
         cohort = table_cohort(tmp_path, with_a_dated_death(frame), f"task={task}", *RICH)
         codes, visits = cohort.tokens.selection, cohort.records.visits
-        entries = list(zip(codes.steps.visit[codes.step], codes.code.text().to_pylist(), map(str, codes.value), strict=True))
+        entries = list(
+            zip(codes.steps.visit[codes.step], codes.code.text().to_pylist(), map(str, codes.value), strict=True)
+        )
         return {
             visits.id[last].as_py(): sorted(
                 (visits.id[v].as_py(), *entry)

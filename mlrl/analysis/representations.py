@@ -1,6 +1,6 @@
 """The samples of a run under its frozen model, or as raw counts, in bounded memory."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -16,7 +16,8 @@ from mlrl.cohort.vocabulary import Vocabulary
 from mlrl.data.batch import Batch
 from mlrl.data.histories import Histories
 from mlrl.models.base import Model
-from mlrl.models.counts import count_features, number_features, stacked
+from mlrl.models.counts import count_features, stacked
+from mlrl.models.number_features import informative_numbers, number_features
 
 MOST_TRAINING_SAMPLES, MOST_HELD_STEPS, BATCH_SIZE = 100_000, 300_000, 256
 Sequences = tuple[Batch, Tensor | None]  # with each step's visit vector, which raw data leaves to the batch itself
@@ -41,29 +42,30 @@ class Represented:
 def represent(model: Model | None, splits: Sequence[Histories], vocabulary: Vocabulary) -> list[Represented]:
     """Training, validation and test under a model's vectors, or as raw counts if there is no model."""
     shuffled = np.random.default_rng(0).permutation(len(splits[0]))[:MOST_TRAINING_SAMPLES]
-    represented = [_split(model, histories, vocabulary) for histories in (splits[0].take(shuffled), *splits[1:])]
+    raw = partial(_raw, vocabulary, informative_numbers(splits[0], vocabulary))
+    represented = [_split(model, histories, raw) for histories in (splits[0].take(shuffled), *splits[1:])]
     if model is None:
         return represented
     scaler = StandardScaler(copy=False).fit(represented[0].patients)
     return [replace(split, patients=scaler.transform(split.patients)) for split in represented]
 
 
-def _split(model: Model | None, histories: Histories, vocabulary: Vocabulary) -> Represented:
+def _split(model: Model | None, histories: Histories, raw: Callable[[Batch], sparse.csr_matrix]) -> Represented:
     label, count = histories.label, -(-len(histories) // BATCH_SIZE)
     parts = [histories.take(rows) for rows in np.array_split(np.arange(len(histories)), count)]
     fitting = np.searchsorted(offsets_of(np.array([part.lengths.sum() for part in parts]))[:-1], MOST_HELD_STEPS)
     encoded, rest = [_encode(model, part) for part in parts[:fitting]], parts[fitting:]
     held = [(batch, visits) for _, (batch, visits) in encoded if model is None or visits is not None]
     if model is None:
-        counts = stacked(histories, partial(_raw, vocabulary))
+        counts = stacked(histories, raw)
         return Represented(label, counts.astype(np.float32), held, rest, model)
     vectors = [patients for patients, _ in encoded] + [_encode(model, part)[0] for part in rest]
     return Represented(label, torch.cat(vectors).numpy(), held, rest, model)
 
 
-def _raw(vocabulary: Vocabulary, batch: Batch) -> sparse.csr_matrix:
+def _raw(vocabulary: Vocabulary, used_numbers: Array, batch: Batch) -> sparse.csr_matrix:
     counts = count_features(batch, len(vocabulary), last_visit=False)
-    return sparse.hstack([counts, number_features(batch, vocabulary)], format="csr")
+    return sparse.hstack([counts, number_features(batch, vocabulary, used_numbers)], format="csr")
 
 
 @torch.no_grad()

@@ -9,7 +9,6 @@ from mlrl.cohort.vocabulary import UNKNOWN, Vocabulary
 from mlrl.data.batch import Batch
 from mlrl.models.layers import sum_rows
 
-DIRECTION_SCALE = 0.5
 TERMS = 7  # see `course_terms`
 
 
@@ -38,9 +37,7 @@ class CodeEmbedding(nn.Module):
         self.weight = random_table(rows or len(vocabulary), width, std)
         self.directions = None
         if vocabulary.normal_scores:
-            self.directions = nn.Parameter(
-                torch.randn(len(vocabulary.normal_scores) * TERMS, width) * std * DIRECTION_SCALE
-            )
+            self.directions = nn.Parameter(torch.randn(len(vocabulary.normal_scores) * TERMS, width) * std / 2)
             first_row = torch.from_numpy(vocabulary.quantity.clip(min=0)) * TERMS
             self.register_buffer("direction_rows", first_row[:, None] + torch.arange(TERMS), persistent=False)
 

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 from scipy import sparse
+from torch import Tensor
 
 from mlrl.arrays import Array
 from mlrl.cohort.vocabulary import Vocabulary
@@ -13,8 +14,9 @@ from mlrl.data.datamodule import CohortDataModule
 from mlrl.data.histories import Histories
 from mlrl.errors import MlrlError
 from mlrl.models.base import Model, Output
-from mlrl.models.counts import count_features, number_features, stacked
+from mlrl.models.counts import count_features, stacked
 from mlrl.models.layers import absence
+from mlrl.models.number_features import NUMBERS, informative_numbers, number_features
 
 
 class ExactModel(Model):
@@ -24,10 +26,17 @@ class ExactModel(Model):
     """
 
     reads_last_visit = True
+    used_numbers: Tensor
 
     def __init__(self, settings: Any, vocabulary: Vocabulary) -> None:
         super().__init__(settings, vocabulary)
         self.automatic_optimization = False
+        quantities = len(vocabulary.normal_scores)
+        self.register_buffer("used_numbers", torch.ones(quantities, len(NUMBERS), dtype=torch.bool), quantities > 0)
+
+    def initialise(self, data: CohortDataModule) -> None:
+        if len(self.used_numbers):
+            self.used_numbers.copy_(torch.from_numpy(informative_numbers(data.train, self.vocabulary)))
 
     def fit(self, data: CohortDataModule) -> None:
         raise NotImplementedError
@@ -44,7 +53,7 @@ class ExactModel(Model):
 
     def numbers(self, batch: Batch) -> sparse.csr_matrix:
         """[B, any] from the tests' results."""
-        return number_features(batch, self.vocabulary)
+        return number_features(batch, self.vocabulary, self.used_numbers.cpu().numpy())
 
     def matrix(self, histories: Histories) -> sparse.csr_matrix:
         """The `features` of a whole split."""

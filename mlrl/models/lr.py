@@ -14,7 +14,6 @@ from mlrl.arrays import Array
 from mlrl.cohort.vocabulary import Vocabulary
 from mlrl.data.batch import Batch
 from mlrl.data.datamodule import CohortDataModule
-from mlrl.models.counts import NUMBERS_PER_QUANTITY
 from mlrl.models.exact import ExactModel
 from mlrl.models.layers import ABSENCES
 from mlrl.registry import MODELS
@@ -33,7 +32,7 @@ class Logistic(ExactModel):
         super().__init__(settings, vocabulary)
         self.reads_last_visit = settings.last_visit
         code_blocks = 2 if settings.last_visit else 1
-        numbers = 2 * NUMBERS_PER_QUANTITY * len(vocabulary.normal_scores)
+        numbers = 2 * self.used_numbers.numel()
         self.register_buffer("weight", torch.zeros(1 + code_blocks * len(vocabulary) + ABSENCES + numbers))
         self.register_buffer("bias", torch.zeros(()))
 

@@ -43,10 +43,15 @@ class Column:
         return cls(np.zeros(length, np.int32), pa.array([value]), origin)
 
     @classmethod
-    def from_cells(cls, cells: pa.Array, rows: Array | None, origin: str, blanks: pa.Array = BLANK_SPELLINGS) -> Self:
-        """A column as read: stray spaces go, an accent has one spelling, and every spelling of 'missing' is blank."""
+    def from_cells(cls, cells: pa.Array, rows: Array, origin: str, blanks: pa.Array = BLANK_SPELLINGS) -> Self:
+        """The distinct cells[rows], with no stray spaces, one spelling of accents, and 'missing' as a blank."""
         text = _composed(pc.utf8_trim(cells, ' \t\r\n\xa0\ufeff\u200b"'))
-        return cls.of(pc.if_else(pc.is_in(pc.utf8_lower(text), blanks), None, text), rows, origin)
+        is_blank = pc.is_in(pc.utf8_lower(text), blanks)
+        if not text.equals(cells):  # cells that differed may now be equal
+            return cls.of(pc.if_else(is_blank, None, text), rows, origin)
+        kept = ~np.asarray(is_blank, bool)
+        position = np.where(kept, np.cumsum(kept, dtype=np.int32) - 1, BLANK)
+        return cls(_spread(position, rows, BLANK), text.filter(kept), origin)
 
     @classmethod
     def concatenate(cls, columns: Sequence["Column"]) -> Self:
@@ -91,7 +96,8 @@ class Column:
         pieces = pc.split_pattern(self.values, separator)
         counts, starts = self.spread(pc.list_value_length(pieces), 0), self.spread(pieces.offsets[:-1], 0)
         rows = np.repeat(np.arange(len(self), dtype=np.int32), counts)
-        return rows, Column.from_cells(pieces.flatten(), ranges(starts, counts), self.origin)
+        found = Column.of(pieces.flatten(), ranges(starts, counts))
+        return rows, Column.from_cells(found.values, found.rows, self.origin)
 
     def as_categories(self) -> "Column":
         """In lower case, and with one spelling for 7, 07 and 7.0."""

@@ -37,6 +37,11 @@ class IdIndex:
         column.check(position == AMBIGUOUS, "could be either of two ids. Spell the ids alike in each file.")
         return position, column.filled
 
+    @property
+    def is_unique(self) -> bool:
+        """Whether the ids are distinct indeed."""
+        return self._numbers is not None or self._exact.is_unique
+
     def _positions(self, values: pa.StringArray) -> Array:
         numbers = _as_integers(values)
         if numbers is not None and self._numbers is not None:
@@ -107,9 +112,10 @@ class Owners:
     @cached_property
     def _visit_ids(self) -> tuple[IdIndex, pd.Index | None]:
         """The distinct ids and, if they repeat, a number for each visit's pair of patient and id."""
+        index = IdIndex(self.visits.id)
+        if index.is_unique:
+            return index, None
         ids = Column.of(self.visits.id)
-        if len(ids.values) == len(ids):
-            return IdIndex(self.visits.id), None
         pairs = pd.Index(self.visits.patient.astype(np.int64) * len(ids.values) + ids.rows)
         # No row is found under the visit of an unknown patient, or under the second of two with the same pair.
         unused = -len(ids.values) - 1 - np.arange(len(ids))
