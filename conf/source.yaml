@@ -8,6 +8,7 @@ shifted_dates: null # true if each patient's dates were moved; MIMIC is recognis
 follow_up_days: null # for how long after a discharge deaths are known, if not until the end
 encoding: utf-8 # of text files, such as cp1252
 day_first: null # whether 01/02/2020 is 1 February; found from the dates if null
+decimal_comma: null # whether a test's result of 1,025 is just over one; found from the results if null
 pad_codes: false # true restores the leading zeros of ICD-9 codes
 require_visit_id: null # true leaves out the events that name no visit
 max_visits: 100 # a sample reads its latest visits, up to this many

@@ -14,6 +14,7 @@ _PACKAGE = Path(__file__).resolve().parent
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 RUN_FILE, RESULT_FILE, FAILURE_FILE = "run.json", "result.json", "failure.txt"
 RESULT_FORMAT, FAILURE_HEADING = 2, "This mlrl job failed."
+SMALLEST_GROUP = 11  # no shareable file describes fewer patients
 A_FILE = "a file"  # what a shareable file says in place of a path
 PATH_NAMES = re.compile(r"(^|_)(path|dir|file|folder)$|^(splits|layout|icd_map|dirpath|filename)$")
 HARDWARE_KEYS = ("trainer.accelerator", "trainer.devices", "trainer.num_nodes", "trainer.strategy")

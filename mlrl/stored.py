@@ -42,8 +42,7 @@ def read_run(folder: Path) -> dict[str, Any]:
     _check_keys(run["identity"], IDENTITY_KEYS, path)
     _check_keys(run["config"], ("data", "task", "model", "trainer"), path)
     if run.get("format", 1) == 1:
-        run["config"]["data"] |= _keys_to_read_as_before(run["identity"]["settings"], folder)
-        _upgrade_settings(run["identity"]["settings"], folder)
+        run["config"]["data"] |= _upgrade_settings(run["identity"]["settings"], folder)
         if run["config"]["data"]["name"] == "diabetes130":
             run["config"]["task"]["min_age"] = 0
     return run
@@ -71,10 +70,13 @@ def _keys_to_read_as_before(settings: dict[str, Any], folder: Path) -> dict[str,
     return keys
 
 
-def _upgrade_settings(settings: dict[str, Any], folder: Path) -> None:
-    settings |= {f"data.{key}": value for key, value in _keys_to_read_as_before(settings, folder).items()}
+def _upgrade_settings(settings: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """Gives the `data` keys that it has set."""
+    keys = _keys_to_read_as_before(settings, folder)
+    settings |= {f"data.{key}": value for key, value in keys.items()}
     if settings.get("data.name") == "diabetes130":  # format 1 recorded an age limit that it did not apply
         settings["task.min_age"] = 0
+    return keys
 
 
 def _check_format(content: Any, folder: Path) -> None:

@@ -1,5 +1,7 @@
 """Test results, from a cell in a file to the numbers that a model gets."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -15,6 +17,7 @@ from mlrl.data.batch import Batch
 from mlrl.data.histories import EncodedVisits, Histories
 from mlrl.errors import MlrlError
 from mlrl.scoring.saved import SavedModel
+from mlrl.sources.measurements import names_of
 
 END = "data.end=2100-01-01"
 LAYOUT = "visits: {file: visits.csv}\nevents: [{file: labs.csv, feature: measurements}]"
@@ -31,6 +34,8 @@ def test_results_are_read_as_laboratories_write_them(tmp_path):
     cells = {
         "<0.2": {"": 0.2}, ">= 1000": {"": 1000}, "≤5,5": {"": 5.5}, "-3": {"": -3}, "1e3": {"": 1000},
         "5.4 H": {"": 5.4}, "5.4*": {"": 5.4}, "5.4 mmol/L": {" [mmol/l]": 5.4}, "98%": {" [%]": 98},
+        "5.4 critical": {"": 5.4}, "6.1 (hemolyzed)": {"": 6.1},
+        "5.4↑": {"": 5.4}, "70 kg": {" [kg]": 70}, "4 x10^9/L": {" [x10^9/l]": 4}, "1O.5": {" = 1o.5": None},
         "7 µg/L (H)": {" [ug/l]": 7}, "120/80": {" systolic": 120, " diastolic": 80},
         "Positive": {" = positive": None}, "NEG.": {" = negative": None}, "2+": {" = 2+": None},
         "0-2": {" = 0-2": None}, "1:40": {" = 1:40": None},
@@ -41,14 +46,46 @@ def test_results_are_read_as_laboratories_write_them(tmp_path):
     assert found == {f"t{n}{suffix}": value for n, read in enumerate(cells.values()) for suffix, value in read.items()}
 
 
-@pytest.mark.parametrize(("beside", "expected"), [("4,5", 1.025), ("4.5", 1025), ("4", None)])
-def test_a_comma_before_three_digits_is_read_as_the_other_cells_suggest(tmp_path, beside, expected):
-    labs = pd.DataFrame({"visit_id": 1, "code": ["a", "b"], "value": ["1,025", beside]})
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        ("1,025 4,5", [1.025, 4.5]),
+        ("1,025 4.5", [1025, 4.5]),
+        (">1,000 4.5", [1000, 4.5]),
+        ("250.000 <0,2 >1.000", [250_000, 0.2, 1000]),
+        ("1.025 4", [1.025, 4]),
+        ("1,025 4", None),
+        ("1,200 12,000 5,4", None),
+    ],
+)
+def test_a_mark_before_three_digits_is_read_as_the_other_cells_suggest(tmp_path, cells, expected):
+    def read(*overrides):
+        labs = pd.DataFrame({"visit_id": 1, "code": list("abc"[: len(cells.split())]), "value": cells.split()})
+        return [course[0] for course in courses_of(cohort_with(tmp_path, labs, VISITS, *overrides)).values()]
+
     if expected:
-        assert courses_of(cohort_with(tmp_path, labs))["1", "a"][0] == expected
+        assert read() == expected
     else:
-        with pytest.raises(MlrlError, match="thousands or a decimal"):
-            cohort_with(tmp_path, labs)
+        with pytest.raises(MlrlError, match=r"thousands or a decimal.*data\.decimal_comma"):
+            read()
+        assert read("data.decimal_comma=false")[0] > 1000 > read("data.decimal_comma=true")[0]
+
+
+def test_the_columns_of_a_wide_file_share_their_decimal_mark(tmp_path):
+    files = {"visits": VISITS, "labs": "visit_id;platelets;urea;ph\n1;250.000;6,5;7,352\n"}
+    layout = LAYOUT.replace("measurements", "measurements, columns: {value: [platelets, urea, ph]}")
+    cohort = cohort_of(*write_extract(tmp_path, files, layout), "task=readmission")
+    assert [course[0] for course in courses_of(cohort).values()] == [7.352, 250_000, 6.5]
+    assert cohort.metadata.conventions.decimal_comma
+
+
+def test_a_few_patients_results_stay_out_of_the_saved_model(tmp_path):
+    frames = planted_extract(200)
+    frames["labs"].loc[:9, "RESULT"] = "Called Jane Doe"
+    frames["labs"].loc[10:19, "TEST"] = "Viral load"
+    run = api.train(*write_extract(tmp_path, frames), END, *quick("lr"), out=tmp_path / "run")
+    for shareable in ("model/model.json", "cohort.json", "report.html"):
+        assert not re.search("jane|viral", (run.folder / shareable).read_text(), re.IGNORECASE)
 
 
 def test_one_test_in_two_units_is_kept_apart_and_pointed_out(tmp_path):
@@ -80,7 +117,7 @@ def at(hours):
 # Few hours, so that they often coincide; multiples of 24 are dates with no clock time.
 hours = st.sampled_from([0, 9, 15, 24, 33, 48, 57, 60, 72, 96, 105, 240])
 drawn_visits = st.lists(
-    st.tuples(st.integers(0, 1), hours, st.sampled_from([1, 6, 24, 48]), st.booleans()), min_size=1, max_size=4
+    st.tuples(st.integers(0, 1), hours, st.sampled_from([0, 1, 6, 24, 48]), st.booleans()), min_size=1, max_size=4
 )
 drawn_results = st.lists(
     st.tuples(st.integers(0, 3), st.booleans(), hours, st.sampled_from("kn"), st.integers(-9, 9)), max_size=14
@@ -104,11 +141,13 @@ def records_from(visits, results):
 
 @pytest.fixture(scope="module")
 def tokenizer():
-    results = [(0, True, 9, test, value) for test in "kn" for value in range(-9, 10)]
-    records = records_from([(0, 9, 6, True)], results)
+    results = [(value + 9, True, 9, test, value) for test in "kn" for value in range(-9, 10)]
+    records = records_from([(patient, 9, 6, True) for patient in range(19)], results)
     chosen = cohort_of("data.patients=50").tokenizer.model_copy(update={"features": records.metadata.features})
     selection = chosen.select(records, None, records.metadata)
-    return chosen.fit(selection, np.ones(len(selection.steps), bool), np.array([0, 99]), 99, {})[0]
+    fitted, _ = chosen.fit(selection, np.ones(len(selection.steps), bool), np.array([0, 99]), 99, records.metadata)
+    assert {"measurement:k", "measurement:n"} <= fitted.normal_scores.keys()
+    return fitted
 
 
 @given(drawn_visits, drawn_results, drawn_results, hours)
@@ -187,6 +226,10 @@ def test_the_mimic_demo_gives_the_same_values_as_a_table_and_as_meds(real_data, 
     assert np.mean([courses["mimic4"].get(key) == course for key, course in courses["meds"].items()]) > 0.95
 
 
+def names_in(cohort):
+    return set(names_of(cohort.tokens.names.to_pylist(), cohort.metadata.names).values())
+
+
 def test_a_result_is_known_when_it_is_stored_and_ordered_by_when_it_was_taken(tmp_path):
     path = write_tables(
         tmp_path,
@@ -200,7 +243,7 @@ def test_a_result_is_known_when_it_is_stored_and_ordered_by_when_it_was_taken(tm
     )
     cohort = cohort_of("data=mimic4", path, "task=readmission", "data.features=measurements", "data.fold=1")
     assert courses_of(cohort) == {("1", "7"): [1, 2, 1, 2, 1.5, 2], ("2020-01-05", "7"): [9, 9, 9, 9, 9, 1]}
-    assert cohort.tokenizer.names == {"measurement:7": "Troponin"}
+    assert names_in(cohort) == {"Troponin"}
     groups = {name: column.text().to_pylist() for name, column in cohort.records.visits.groups.items()}
     assert groups == {"race": ["white"], "insurance": ["medicare"]}
 
@@ -223,7 +266,7 @@ def test_omop_gives_results_their_names_and_groups(tmp_path):
     cohort = cohort_of("data=omop", path, "task=readmission", "data.features=measurements", "data.fold=1")
     assert courses_of(cohort)["1", "10 [8840]"] == [1.5, 0.5, 0.5, 1.5, 1, 2]
     names = {"Creatinine [milligram per deciliter]", "Nitrite = positive", "Nitrite = Trace"}
-    assert set(cohort.tokenizer.names.values()) == names
+    assert names_in(cohort) == names
     groups = {name: column.text().to_pylist() for name, column in cohort.records.visits.groups.items()}
     assert groups == {"race": ["black"] * 2, "ethnicity": ["other"] * 2, "insurance": ["medicaid", None]}
 
@@ -290,7 +333,7 @@ def test_new_results_are_held_to_those_of_training(trained_on_values):
     rescaled.loc[is_creatinine, "RESULT"] = (labs["RESULT"][is_creatinine].astype(float) * 88).astype(str)
     for changed, message in (
         (rescaled, "creatinine seems to be on another scale"),
-        (rescaled.replace("mg/dL", "umol/L"), r"does not know most of these codes.*creatinine \[umol/l\]"),
+        (rescaled.replace("mg/dL", "umol/L"), r"creatinine \[umol/l\] has a unit that the model never saw"),
         (labs[~is_creatinine], "trained with creatinine, which this data lacks"),
     ):
         with pytest.raises(MlrlError, match=message):
@@ -301,6 +344,24 @@ def test_new_results_are_held_to_those_of_training(trained_on_values):
     one_wild = labs.assign(RESULT=labs["RESULT"].mask(labs.index == 80, "14000"))
     reasons = model.predict(new | {"labs": one_wild}, at="every_visit").set_index("patient_id")["reason"].dropna()
     assert list(reasons.index) == ["newp0"] and "na is far outside" in reasons.iloc[0]
+
+
+def test_a_day_after_the_last_visit_is_read_checked_and_explained(extract, tmp_path, mlrl):
+    stays = extract["stays"]
+    labs = extract["labs"].assign(MRN=extract["labs"]["CSN"].str.replace("v", "p"))
+    labs = labs.assign(AT=labs["AT"] + pd.Timedelta(days=2), CSN=None)  # so the deciding result follows the discharge
+    labels = pd.DataFrame({"patient_id": stays["MRN"], "time": stays["DIS"] + pd.Timedelta(days=5)})
+    labels["label"] = extract["people"]["DOD"].notna()
+    data = write_extract(tmp_path, extract | {"labs": labs, "people": extract["people"].assign(DOD=None)})
+    run = api.train(*data, *quick("lr"), labels=labels, out=tmp_path / "run")
+    assert run.result["val"]["auroc"] > 0.9
+
+    mlrl("explain", f"run={run.folder}", *data, "at=2023-01-01", "patients=[p7]", f"out={tmp_path}/why")
+    assert "<b>No visit</b>" in (tmp_path / "why/timeline.html").read_text()
+    wild = labs.iloc[[1200]].assign(AT=pd.Timestamp("2022-12-01"), RESULT="14000")
+    frames = extract | {"labs": pd.concat([labs, wild]), "people": extract["people"].assign(DOD=None)}
+    for day, refused in (("2022-11-30", []), ("2022-12-01", ["p0"])):
+        assert api.load(run).predict(frames, at=day).dropna(subset="reason")["patient_id"].tolist() == refused
 
 
 def test_a_tables_column_of_results_stays_one_for_a_single_patient(tmp_path):

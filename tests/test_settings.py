@@ -74,7 +74,7 @@ def test_results_under_labs_are_read_as_measurements(tmp_path, values, tokens):
 def test_hundreds_of_whole_numbers_are_pointed_out(tmp_path):
     table = planted_table(100).assign(DRG=lambda frame: frame.index % 300)
     declared = table_cohort(tmp_path, table, "data.columns.encounter=[DRG]", "data.columns.categories=[DRG]")
-    assert "drg:7" in declared.tokens.names.to_pylist() and not declared.metadata.notes
+    assert "drg:7" in declared.tokens.names.to_pylist() and "DRG" not in " ".join(declared.metadata.notes)
     assert (
         "DRG holds 300 different whole numbers"
         in table_cohort(tmp_path, table, "data.columns.encounter=[DRG]").metadata.notes[0]

@@ -207,7 +207,7 @@ def test_probes_fill_table_5(trained, tmp_path, mlrl):
 @pytest.mark.parametrize("raw", [True, False], ids=["raw", "vectors"])
 def test_sequences_past_the_memory_bound_are_computed_again(raw, trained, planted_file, monkeypatch):
     data = CohortDataModule(cohort_of(*table_overrides(planted_file)), 1, 0)
-    arguments = None if raw else SavedModel.load(trained().folder).module, [data.train], 30
+    arguments = None if raw else SavedModel.load(trained().folder).module, [data.train], data.vocabulary
     (whole,) = representations.represent(*arguments)
     monkeypatch.setattr(representations, "MOST_HELD_STEPS", 700)
     (bounded,) = representations.represent(*arguments)

@@ -1,7 +1,6 @@
 """Extracts of several files, and their layouts."""
 
 import json
-import logging
 import shutil
 
 import pandas as pd
@@ -61,6 +60,8 @@ SAVED_AS = {
     "NULL": saved_as(lambda frame: frame.to_csv(index=False, na_rep="NULL")),
     "decimal commas": EXTRACT | {"labs": EXTRACT["labs"].to_csv(index=False, sep=";").replace(".", ",")},
     "categories as numbers": EXTRACT | {"stays": EXTRACT["stays"].astype({"DRG": float})},
+    "zero for no visit": EXTRACT
+    | {"labs": EXTRACT["labs"].assign(MRN=EXTRACT["labs"]["CSN"].str.replace("v", "p"), CSN=0)},
     "rows twice": saved_as(lambda frame: pd.concat([frame, frame])),
     "results by patient": EXTRACT
     | {"labs": EXTRACT["labs"].rename(columns={"CSN": "MRN"}).replace("^v", "p", regex=True)},
@@ -79,6 +80,8 @@ def test_a_file_may_come_in_parts(tmp_path, clean, file, monkeypatch):
     EXTRACT["labs"][:50].to_parquet(tmp_path / "labs/0.parquet")
     EXTRACT["labs"][50:].to_parquet(tmp_path / "labs/1.parquet")
     (tmp_path / "labs/_SUCCESS").touch()
+    if file == "labs":
+        (tmp_path / "labs/README.txt").write_text("The labs of 2020")
     assert read(tmp_path, EXTRACT, LAYOUT.replace("labs.csv", f'"{file}"')) == clean
 
 
@@ -112,7 +115,8 @@ def test_a_wide_file_reads_as_a_long_one(tmp_path, role):
         ("groups: [race]", "inputs: [dod]", "patients: dod is listed as an input, but it tells how"),
         (", discharged: DIS", "", "has no column discharged. Its other columns are: DIS"),
         (", admitted: ADM, discharged: DIS", "", "has dates under ADM, DIS"),
-        ("{code: ICD}", "{code: ICD, visit_id: ICD}", "is no visit_id of visits"),
+        ("{code: ICD}", "{code: ICD, visit_id: ICD}", "No row of dx.csv belongs to a known visit"),
+        (", time: AT", "", "entry 2 has no time, but labs.csv has dates under AT"),
         ("{code: TEST,", "{visit_id: null, code: TEST,", "entry 2 needs a visit_id, or else a patient_id and a time"),
         ("patient_id: MRN, birth", "patient_id: race, birth", "is not among the patients"),
     ],
@@ -120,7 +124,39 @@ def test_a_wide_file_reads_as_a_long_one(tmp_path, role):
 )
 def test_a_mistake_in_a_layout_is_named(tmp_path, old, new, message):
     with pytest.raises(MlrlError, match=message):
-        read(tmp_path, EXTRACT, LAYOUT.replace(old, new))
+        late = EXTRACT["labs"].assign(AT=EXTRACT["labs"]["AT"] + pd.Timedelta(days=2))
+        read(tmp_path, EXTRACT | {"labs": late}, LAYOUT.replace(old, new))
+
+
+def test_dates_that_change_nothing_need_not_be_named_and_lost_rows_are_pointed_out(tmp_path):
+    labs = EXTRACT["labs"].assign(CSN=EXTRACT["labs"]["CSN"].mask(EXTRACT["labs"]["TEST"] == "Na", "other"))
+    cohort = cohort_of(*write_extract(tmp_path, EXTRACT | {"labs": labs}, LAYOUT.replace(", time: AT", "")))
+    assert cohort.metadata.notes[0].startswith("25% of the rows of labs.csv are left out")
+
+
+def test_parts_must_have_the_same_columns(tmp_path):
+    parts = {"labs_1": EXTRACT["labs"], "labs_2": EXTRACT["labs"].rename(columns={"unit": "uom"})}
+    with pytest.raises(MlrlError, match=r"labs_1\.csv and labs_2\.csv, only one has a column unit"):
+        read(tmp_path, EXTRACT | parts, LAYOUT.replace("labs.csv", "labs_*.csv"))
+
+
+def test_a_date_and_a_clock_time_may_have_a_column_each(tmp_path, clean):
+    stays, labs = EXTRACT["stays"], EXTRACT["labs"]
+    frames = {
+        "stays": stays.assign(DIS=stays["DIS"].dt.strftime("%m/%d/%Y 00:00"), HOUR=stays["DIS"].dt.strftime("%H:%M")),
+        "labs": labs.assign(AT=labs["AT"].dt.date, HOUR=labs["AT"].dt.strftime("%H%M").astype(int)),
+    }
+    layout = LAYOUT.replace(": DIS", ": [DIS, HOUR]").replace(": AT", ": [AT, HOUR]")
+    records = records_of(tmp_path, layout, **EXTRACT | frames)
+    assert set(records.visits.discharged) == set(stays["DIS"].to_numpy("M8[s]"))
+    assert set(records.measurements.events().time) == set(labs["AT"].to_numpy("M8[s]"))
+
+
+def test_a_vital_status_is_no_input(tmp_path):
+    frames = planted_extract(80)
+    frames["people"]["status"] = frames["people"]["DOD"].isna().map({True: "Alive", False: "Deceased"})
+    with pytest.raises(MlrlError, match=r"status calls \d+ patients dead in visits that are not marked as fatal"):
+        read(tmp_path, frames, LAYOUT.replace("groups: [race]", "inputs: [status]"))
 
 
 def test_flags_may_be_given_by_value_and_stay_text(tmp_path):
@@ -179,6 +215,17 @@ def test_an_event_with_no_visit_joins_its_stay_or_else_its_day(tmp_path):
         cohort_of(*data, "data.features=drugs", "data.require_visit_id=true")
 
 
+def test_a_code_with_no_visit_is_never_read_before_its_time(tmp_path):
+    visits = VISITS + "a,2,2020-01-05,2020-01-05\nb,3,2020-01-01,\nb,4,2021-01-01 09:00,2021-01-01 12:00\n"
+    visits = visits.replace("\n", ",{}\n").format("inpatient", 1, 0, 1, 0)
+    codes = "patient_id,time,code\na,2020-01-01,I10\na,2020-01-05 06:00,I11\na,2020-01-05 22:00,I46\n"
+    codes += "b,2020-01-09,I12\nb,2021-01-01 10:00,I13\nb,2021-01-02,I14\n"
+    layout = "visits: {file: visits.csv}\nevents: [{file: codes.csv, feature: diagnoses}]"
+    events = records_of(tmp_path, layout, visits=visits, codes=codes).events
+    diagnoses = events.take(events.feature.among(["diagnoses"]))
+    assert diagnoses.visit.tolist() == [0, 0, 1, 2, 3, -1]
+
+
 def test_visits_may_be_numbered_afresh_for_each_patient(tmp_path):
     files = {
         "visits": VISITS + "b,1,2020-01-01 08:00,2020-01-05 10:00\n",
@@ -197,6 +244,7 @@ def test_a_column_called_name_names_codes_only_if_it_follows_them(tmp_path):
         "drug:b01": "Heparin"
     }
     assert not records_of(tmp_path, layout, visits=VISITS, drugs=drugs.format("Ann", "Bo")).metadata.names
+    assert not records_of(tmp_path, layout, visits=VISITS, drugs="visit_id,code,name\n1,x,Ann\n").metadata.names
 
 
 def test_a_window_that_outlasts_a_patients_follow_up_is_left_out(tmp_path):
@@ -206,12 +254,15 @@ def test_a_window_that_outlasts_a_patients_follow_up_is_left_out(tmp_path):
     people.loc[alive[1], "observed_until"] = left[alive[1]] + pd.Timedelta(days=90)
     samples, _ = read(tmp_path, EXTRACT | {"people": people})
     assert set(people["MRN"]) - {patient for patient, _ in samples} == {people["MRN"][alive[0]]}
+    followed = people.assign(observed_until="2023-12-31")
+    data = write_extract(tmp_path, EXTRACT | {"people": followed})
+    assert str(cohort_of(*data, "task=mortality").metadata.end) == "2023-12-31"
     people.loc[alive[:5], "observed_until"] = left[alive[:5]]
     with pytest.raises(MlrlError, match=r"5 of 30 forecasts outlast.*data\.end"):
         read(tmp_path, EXTRACT | {"people": people})
 
 
-def test_a_model_remembers_its_layout_and_reports_by_group(tmp_path, mlrl, caplog):
+def test_a_model_remembers_its_layout_and_reports_by_group(tmp_path, mlrl):
     frames = planted_extract(1500)
     frames["dx"] = frames["dx"].assign(ICD=frames["dx"]["ICD"].replace("250.00", "E11.9"))
     absolute = LAYOUT.replace("dx.csv", str(tmp_path / "site/dx.csv"))
@@ -224,8 +275,7 @@ def test_a_model_remembers_its_layout_and_reports_by_group(tmp_path, mlrl, caplo
     new = write_extract(tmp_path / "new", frames, layout=None)
     mlrl("predict", f"run={run.folder}", *new, "at=every_visit", f"out={tmp_path}/risks.csv")
     expected = run.predictions.set_index("visit_id")["probability"]
-    with caplog.at_level(logging.WARNING):
-        in_python = api.load(run).predict(frames, at="every_visit")
+    in_python = api.load(run).predict(frames | {"labs": frames["labs"].set_index("CSN")}, at="every_visit")
     for risks in (pd.read_csv(tmp_path / "risks.csv"), in_python):
         assert risks.set_index("visit_id")["probability"][expected.index].tolist() == pytest.approx(expected.tolist())
     again = api.train(

@@ -76,7 +76,7 @@ def test_records_train_and_predict_and_units_stay_apart(tmp_path):
         (events_frame(("1", "notes", "x")), "is no feature"),
         (events_frame(("1", "labs", "creatinine", None, 1.2)), "is a value, and labs have none"),
         (pd.DataFrame({"visit_id": ["1"]}), "code"),
-        (events_frame(("V1", "diagnoses", "4280")), "is no visit_id of visits"),
+        (events_frame(("V1", "diagnoses", "4280")), "belongs to a known visit.*'V1'"),
         (pd.DataFrame(), "at least one row"),
     ],
 )

@@ -56,21 +56,21 @@ def explain(inputs: Inputs, histories: Histories) -> pd.DataFrame:
     model = inputs.model
     parts = zip(*(occlude(model.module, batch) for batch in histories.batches()), strict=True)
     logit, attention, without_code, without_visit = (torch.cat(part).double().numpy() for part in parts)
-    visits, store = histories.visits(), histories.store
-    sample, sizes = np.repeat(np.arange(len(histories)), histories.lengths), np.diff(store.offsets)[visits]
-    step, slot, removed = single_codes(sizes)
-    calibration, own = model.card.calibration, sample[step]
-    place = store.offsets[visits[step]] + slot
+    store, records, calibration = histories.store, inputs.records, model.card.calibration
+    # Each step of each history in turn: its row in the store, and its sample.
+    stored, sample = histories.visits(), np.repeat(np.arange(len(histories)), histories.lengths)
+    # Each row of the table: its place among those steps, and its code's place in the store.
+    step, slot, removed = single_codes(np.diff(store.offsets)[stored])
+    row, own = stored[step], sample[step]
+    place, visit = store.offsets[row] + slot, store.steps.visit[row]
     token = np.append(store.tokens, 0)[place]
     code = pa.array(model.vocabulary.tokens).take(pa.array(token, mask=removed == 0)).to_pandas()
-    steps, records = store.steps, inputs.records
-    visit = steps.visit[visits[step]]
     table = pd.DataFrame(
         {
-            "patient_id": records.patients.id.take(steps.patient[visits[step]]).to_pandas(),
+            "patient_id": records.patients.id.take(store.steps.patient[row]).to_pandas(),
             "visit_id": records.visits.id.take(pa.array(visit, mask=visit == BLANK)).to_pandas(),
             "visit_number": ranges(np.ones_like(histories.lengths), histories.lengths)[step],
-            "discharged": np.where(visit == BLANK, steps.ended[visits[step]], records.visits.discharged[visit]),
+            "discharged": np.where(visit == BLANK, store.steps.ended[row], records.visits.discharged[visit]),
             "code": code,
             "name": code.map(inputs.names(code.dropna().unique())).astype("string"),
             "effect": calibration(logit[own]) - calibration(without_code),

@@ -21,7 +21,6 @@ from mlrl.sources.source import Source
 from mlrl.sources.times import day_of
 
 SMOKE_TEST_PATIENTS = 10
-SMALLEST_GROUP = 11  # no shareable file describes fewer patients
 
 
 @dataclass(frozen=True)
@@ -113,16 +112,10 @@ def build_cohort(records: Records, task: Task, source: Source, settings: CohortS
         training_steps &= (day_of(steps.ended) < cutoff) & ~steps.from_visits(records.open_stays)
     samples = samples.take(keep)
     days_since_visit = steps.days_since(samples)[split[samples.patient] == TRAIN]
-    tokenizer, tokens = tokenizer.fit(
-        selection, training_steps, days_since_visit, settings.max_vocabulary, metadata.names
-    )
+    tokenizer, tokens = tokenizer.fit(selection, training_steps, days_since_visit, settings.max_vocabulary, metadata)
     metadata.note(
         "samples cut to their latest data.max_visits visits",
         steps.reach(len(steps))[steps.last_read(samples)] > settings.max_visits,
-    )
-    metadata.note(
-        "training tokens past data.max_vocabulary, read as unknown",
-        max(int(np.count_nonzero(tokens.counts(training_steps))) - settings.max_vocabulary, 0),
     )
     return Cohort(records, task, settings, samples, split, training_steps, tokenizer, tokens, metadata)
 

@@ -1,9 +1,11 @@
 """What matters of a test's results within one step: the first, last, lowest, highest, their mean and how many."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import pandas as pd
 
 from mlrl.arrays import Array, offsets_of, ranges, run_starts
 from mlrl.cohort.steps import Steps
@@ -12,6 +14,7 @@ from mlrl.sources.measurements import Measurements, Results
 
 COURSE = ("first", "last", "lowest", "highest", "mean", "count")
 FIRST, LAST, LOWEST, HIGHEST, MEAN, COUNT = range(len(COURSE))
+STEPS_AT_ONCE = 20_000
 
 
 @dataclass(frozen=True)
@@ -19,13 +22,15 @@ class Courses:
     """Step s has the rows from offsets[s] up to offsets[s + 1], one for each of its tests."""
 
     tokens: list[str]
+    patient: Array  # of each step
     offsets: Array
     test: Array  # into `tokens`
     values: Array  # [rows, COURSE]; all but the count are NaN for a result in words
 
     @classmethod
     def none(cls, steps: Steps) -> Self:
-        return cls([], np.zeros(len(steps) + 1, np.int64), np.empty(0, int), np.empty((0, len(COURSE)), np.float32))
+        offsets, values = np.zeros(len(steps) + 1, np.int64), np.empty((0, len(COURSE)), np.float32)
+        return cls([], steps.patient, offsets, np.empty(0, int), values)
 
     @classmethod
     def of(cls, measurements: Measurements, readable: list[Results], steps: Steps) -> Self:
@@ -43,7 +48,7 @@ class Courses:
             test[rows], values[rows] = results.test[starts[by_step]], _summarised(results.value, starts)[by_step]
             np.add.at(sizes, step[starts], 1)
             filled = rows.stop
-        return cls(measurements.tokens, offsets_of(sizes), test[:filled], values[:filled])
+        return cls(measurements.tokens, steps.patient, offsets_of(sizes), test[:filled], values[:filled])
 
     def __len__(self) -> int:
         return len(self.test)
@@ -57,9 +62,21 @@ class Courses:
         """Of each row."""
         return np.repeat(np.arange(len(self.offsets) - 1, dtype=np.int32), self.sizes)
 
-    def rows_of(self, steps: Array) -> Array:
-        """Those of the steps with these numbers."""
-        return ranges(self.offsets[steps], self.offsets[steps + 1] - self.offsets[steps])
+    def in_parts(self, chosen_steps: Array) -> Iterator[tuple[Array, Array]]:
+        """The rows of the masked steps and each one's patient, some whole patients at a time."""
+        steps = np.flatnonzero(chosen_steps)
+        patient = self.patient[steps]
+        for part in np.split(steps, np.unique(np.searchsorted(patient, patient[STEPS_AT_ONCE::STEPS_AT_ONCE]))):
+            sizes = self.offsets[part + 1] - self.offsets[part]
+            yield ranges(self.offsets[part], sizes), np.repeat(self.patient[part], sizes)
+
+    def patient_counts(self, chosen_steps: Array) -> Array:
+        """For each of `tokens`, how many patients have it in the masked steps."""
+        counts, width = np.zeros(len(self.tokens), np.int64), max(len(self.tokens), 1)
+        for rows, patient in self.in_parts(chosen_steps):
+            pairs = pd.unique(patient.astype(np.int64) * width + self.test[rows])
+            counts += np.bincount(pairs % width, minlength=len(counts))
+        return counts
 
 
 def _summarised(value: Array, starts: Array) -> Array:

@@ -8,9 +8,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from mlrl.arrays import mask_of, offsets_of, ranges
-from mlrl.cohort.cohort import SMALLEST_GROUP, Cohort
+from mlrl.cohort.cohort import Cohort
 from mlrl.cohort.samples import identify
 from mlrl.cohort.splits import SPLIT_NAMES
+from mlrl.config import SMALLEST_GROUP
 from mlrl.files import replacing
 from mlrl.results import CohortDescription
 

@@ -78,6 +78,10 @@ def _found_in(records: Records, outcome: Followed | None) -> End:
         return End(NO_TIME, "as its dates are shifted" if metadata.dated else "as it has no dates")
     dates = np.concatenate([visits.admitted, visits.discharged])
     end = End(last_usual_day(dates), "the last date in the records, strays aside")
+    until = records.patients.observed_until
+    observed = last_usual_day(until[until <= np.datetime64("today")])
+    if observed > end.day:
+        end = End(observed, "the last observed_until, strays aside")
     left = np.where(visits.inpatient, visits.discharged, NO_TIME)
     if outcome == "admission":
         return _while_admissions_go_on(visits.admitted[visits.inpatient], end)

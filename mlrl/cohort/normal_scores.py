@@ -13,7 +13,6 @@ Knots = tuple[list[float], list[float]]  # some training values in rising order,
 NormalScores = dict[str, Knots]  # by test or field
 RANKS = ndtr(np.linspace(-3.5, 3.5, 29))
 MOST_COURSES = 20_000  # of one test; more would hardly move its knots
-STEPS_AT_ONCE = 20_000
 
 
 def fit_knots(values: Array) -> Knots:
@@ -27,11 +26,8 @@ def fit_knots(values: Array) -> Knots:
 def fit_tests(courses: Courses, training_steps: Array, counts: Array) -> NormalScores:
     """For each test with numbers. `counts` has each test's number of training steps, or 0 to pass over it."""
     chance = np.where(counts > 0, MOST_COURSES / np.maximum(counts, 1), 0)
-    steps, rng, drawn = np.flatnonzero(training_steps), np.random.default_rng(0), []
-    for part in np.array_split(steps, len(steps) // STEPS_AT_ONCE + 1):
-        rows = courses.rows_of(part)
-        drawn.append(rows[rng.random(len(rows)) < chance[courses.test[rows]]])
-    rows = np.concatenate(drawn)
+    rng, parts = np.random.default_rng(0), courses.in_parts(training_steps)
+    rows = np.concatenate([rows[rng.random(len(rows)) < chance[courses.test[rows]]] for rows, _ in parts])
     rows = rows[~np.isnan(courses.values[rows, LAST])]
     return {
         courses.tokens[test]: fit_knots(courses.values[rows[own]][:, [LOWEST, LAST, HIGHEST]].ravel())

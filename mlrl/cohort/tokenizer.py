@@ -14,6 +14,7 @@ from mlrl.cohort.normal_scores import NormalScores, fit_knots, fit_tests
 from mlrl.cohort.steps import Steps
 from mlrl.cohort.visit_tokens import Selection, VisitTokens
 from mlrl.cohort.vocabulary import UNKNOWN_TOKEN, Bins, Vocabulary, fit_bins
+from mlrl.config import SMALLEST_GROUP
 from mlrl.errors import MlrlError, Settings
 from mlrl.sources.codes import field_in_unit
 from mlrl.sources.column import BLANK
@@ -60,20 +61,28 @@ class Tokenizer(Settings):
         return selection
 
     def fit(
-        self, selection: Selection, training_steps: Array, days_since_visit: Array, limit: int, names: dict[str, str]
+        self, selection: Selection, training_steps: Array, days_since_visit: Array, limit: int, tally: Metadata
     ) -> tuple[Self, VisitTokens]:
         """The fitted tokenizer, and every step's tokens under it.
 
         training_steps: a mask of the steps that anything may be learned from.
         days_since_visit: of each training sample.
         limit: how many of the commonest tokens are kept.
-        names: the source's, by code.
+        tally: has the source's names of codes, and gets the counts of what is read as unknown.
         """
         fields = dict(sorted(selection.field_values(training_steps).items()))
         bins = {field: fit_bins(values) for field, values in fields.items()}
         visit_tokens = VisitTokens.of(selection, bins)
         counts = visit_tokens.counts(training_steps)
+        # Nothing can be learned from a few patients' results, and the saved model would give them away.
+        patients = selection.courses.patient_counts(training_steps)
+        rare = visit_tokens.test_ids[(patients > 0) & (patients < SMALLEST_GROUP)]
+        counts[rare] = 0
+        tally.note(
+            f"tests and results in words of under {SMALLEST_GROUP} training patients, read as unknown", len(rare)
+        )
         by_frequency = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
+        tally.note("training tokens past data.max_vocabulary, read as unknown", len(by_frequency[limit:]))
         tokens = [UNKNOWN_TOKEN, *visit_tokens.names.take(by_frequency[:limit]).to_pylist()]
         normal_scores: NormalScores = {}
         if "measurements" in self.features:  # beside exact results, an age that is known only by its bin would be odd
@@ -85,7 +94,7 @@ class Tokenizer(Settings):
             "tokens": tokens,
             "bins": bins,
             "normal_scores": normal_scores,
-            "names": names_of(tokens, names),
+            "names": names_of(tokens, tally.names),
             "days_since_visit": (float(days.min()), float(days.max())),
         }
         return self.model_validate(self.model_dump() | fitted), visit_tokens

@@ -10,7 +10,7 @@ import pyarrow as pa
 from omegaconf import DictConfig
 
 from mlrl.arrays import Array
-from mlrl.cohort.cohort import SMALLEST_GROUP, SMOKE_TEST_PATIENTS, Cohort
+from mlrl.cohort.cohort import SMOKE_TEST_PATIENTS, Cohort
 from mlrl.cohort.describe import describe
 from mlrl.cohort.fingerprints import fingerprints
 from mlrl.cohort.samples import apply_exclusions
@@ -18,7 +18,7 @@ from mlrl.cohort.splits import LEFT_OUT, TEST, CohortSettings, split_patients
 from mlrl.cohort.task import Task
 from mlrl.cohort.tasks import build_task, make_samples
 from mlrl.commands.using import Use
-from mlrl.config import A_FILE, RESULT_FILE, RESULT_FORMAT, SPLIT_KEYS, is_path_key, shareable_settings
+from mlrl.config import A_FILE, RESULT_FILE, RESULT_FORMAT, SMALLEST_GROUP, SPLIT_KEYS, is_path_key, shareable_settings
 from mlrl.errors import MlrlError
 from mlrl.evaluation.assessment import assess, predictions_table
 from mlrl.files import read_table, write_json, write_table
@@ -155,7 +155,7 @@ def _cohort(validation: Validation) -> Cohort:
     if validation.seen is not None:
         is_seen = Column.of(loose_ids(records.patients.id)).positions_in(loose_ids(validation.seen)) != BLANK
         tested = apply_exclusions(metadata, tested, [("patients whom the run trained or validated on", is_seen)])
-    defects = ((defect.counted_as, defect.applies[samples.last]) for defect in inputs.defects)
+    defects = ((defect.counted_as, defect.applies) for defect in inputs.defects(samples))
     samples = samples.take(apply_exclusions(metadata, tested[samples.patient], defects))
     split, no_step = np.where(tested, TEST, LEFT_OUT), np.zeros(len(inputs.tokens.steps), bool)
     return Cohort(records, task, settings, samples, split, no_step, tokenizer, inputs.tokens, metadata)

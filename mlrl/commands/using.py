@@ -65,7 +65,8 @@ class Use(Settings):
         )
         inputs = Inputs.prepare(model, records, self.accept_fields, source.icd_map)
         metadata, unknown = inputs.records.metadata, inputs.unknown
-        size = f"{len(inputs.records.patients):,} {'synthetic ' if metadata.synthetic else ''}patients"
+        count = len(inputs.records.patients)
+        size = f"{count:,} {'synthetic ' if metadata.synthetic else ''}{'patient' if count == 1 else 'patients'}"
         print(
             f"Read {size}. The model does not know {unknown.sum():,} of their {len(unknown):,} codes.",
             inputs_text(model.card.tokenizer.features, [], metadata.unused_columns),

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import expit, logit
 
 from mlrl.arrays import Array, distinct_by_row
-from mlrl.cohort.cohort import SMALLEST_GROUP
+from mlrl.config import SMALLEST_GROUP
 
 SAMPLES_PER_BIN, MOST_BINS = 50, 10
 FLATTEST_SLOPE = 0.05

@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 
 from mlrl.arrays import Array
-from mlrl.cohort.cohort import SMALLEST_GROUP
+from mlrl.config import SMALLEST_GROUP
 from mlrl.evaluation.intervals import RESAMPLES, Scores, metric_intervals
 from mlrl.results import Subgroup
 from mlrl.sources.records import Records

@@ -2,12 +2,11 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Self
 
 import numpy as np
 
-from mlrl.arrays import Array, offsets_of
+from mlrl.arrays import Array, mask_of, offsets_of
 from mlrl.cohort.forecasts import Exclusion
 from mlrl.cohort.samples import Anchors
 from mlrl.cohort.task import Task
@@ -64,20 +63,27 @@ class Inputs:
         limit_applies = self.records.metadata.dated or self.model.card.limits_undated_ages
         return self.model.task if limit_applies else self.model.task.model_copy(update={"min_age": 0})
 
-    @cached_property
-    def defects(self) -> list[Exclusion]:
-        """What keeps the model from reading the history that ends at a visit. Each patient is judged alone."""
-        found = self._unusable_diagnoses() if "diagnoses" in self.model.card.tokenizer.features else []
-        for field, steps in profile.wild_values(self.model.card.profile, self.tokens, self.accepted):
-            wild = np.bincount(steps, minlength=len(self.tokens.steps))
-            reason = f"{field} is far outside its training range, as in another unit (see accept_fields)"
-            found.append(Exclusion(f"samples in which {reason}", reason, self._summed_over_history(wild) > 0))
+    def defects(self, anchors: Anchors) -> list[Exclusion]:
+        """What keeps the model from reading a history, as masks of the anchors. Each patient is judged alone."""
+        card, steps = self.model.card, self.tokens.steps
+        of_visits = self._unusable_diagnoses() if "diagnoses" in card.tokenizer.features else []
+        found = [defect._replace(applies=defect.applies[anchors.last]) for defect in of_visits]
+        in_history = [
+            (f"{field} is far outside its training range, as in another unit", rows)
+            for field, rows in profile.wild_values(card.profile, self.tokens, self.accepted)
+        ]
+        in_history += [
+            (f"{token} has a unit that the model never saw, or lacks one", rows)
+            for token, rows in profile.unseen_units(card.profile, self.tokens, card.tokenizer.tokens, self.accepted)
+        ]
+        last = steps.last_read(anchors)
+        masks = [(text, self._summed_up_to(last, mask_of(rows, len(steps))) > 0) for text, rows in in_history]
         kinds = profile.kinds_of(self.tokens)
-        for field in sorted(set(self.model.card.profile.choice_fields) - set(self.accepted)):
+        for field in sorted(set(card.profile.choice_fields) - set(self.accepted)):
             unseen = self._summed_over_visit(self.unknown & (kinds == field)[self.tokens.ids]) > 0
-            reason = f"{field} has a value that the model never saw (see accept_fields)"
-            found.append(Exclusion(f"samples in which {reason}", reason, unseen))
-        return found
+            masks.append((f"{field} has a value that the model never saw", unseen[anchors.last]))
+        reasons = ((f"{text} (see accept_fields)", mask) for text, mask in masks)
+        return found + [Exclusion(f"samples in which {reason}", reason, mask) for reason, mask in reasons]
 
     def names(self, tokens: Collection[str]) -> dict[str, str]:
         """What those of the tokens that have a name are called: by the model, else by this data, else by ICD."""
@@ -86,11 +92,11 @@ class Inputs:
     def histories(self, anchors: Anchors) -> Histories:
         return Histories.at(self.store, anchors)
 
-    def unknown_counts(self) -> Array:
-        """For the history that ends at each visit: its tokens that the model lacks, and its cells that are no code."""
+    def unknown_counts(self, anchors: Anchors) -> Array:
+        """For each anchor's history: its tokens that the model lacks, and its cells that are no code."""
         by_step = self._summed_over_step(self.unknown)
         by_step[self.tokens.steps.of_visit] += self.records.visits.unread_codes
-        return self._summed_over_history(by_step)
+        return self._summed_up_to(self.tokens.steps.last_read(anchors), by_step)
 
     def _unusable_diagnoses(self) -> list[Exclusion]:
         """A visit with no diagnosis looks healthy to the model, so its risk would be a low one."""
@@ -116,9 +122,9 @@ class Inputs:
     def _summed_over_visit(self, by_token: Array) -> Array:
         return self._summed_over_step(by_token)[self.tokens.steps.of_visit]
 
-    def _summed_over_history(self, by_step: Array) -> Array:
-        """For the history that ends at each visit."""
-        so_far, last = offsets_of(by_step), self.tokens.steps.of_visit
+    def _summed_up_to(self, last: Array, by_step: Array) -> Array:
+        """Over the history that ends at each of the steps `last`."""
+        so_far = offsets_of(by_step)
         return so_far[last + 1] - so_far[last + 1 - self.store.reach[last]]
 
 
@@ -142,7 +148,8 @@ def _check_values_known(model: SavedModel, tokens: VisitTokens, unknown: Array, 
     fields, field_of_name = np.unique(profile.kinds_of(tokens), return_inverse=True)
     field = field_of_name[tokens.ids]
     unread, present = (np.bincount(rows, minlength=len(fields)) for rows in (field[unknown], field))
-    checked = np.isin(fields, list(set(model.card.profile.field_shares) - set(accepted)))
+    tests = profile.tests_among(model.card.tokenizer.tokens)  # whose units are judged patient by patient
+    checked = np.isin(fields, list(set(model.card.profile.field_shares) - set(accepted) - tests))
     for number in np.flatnonzero(checked & (unread > MOST_UNKNOWN * present)):
         rows = np.flatnonzero(unknown & (field == number))
         steps = np.searchsorted(tokens.offsets, rows, "right") - 1

@@ -11,7 +11,7 @@ from mlrl.cohort.splits import TRAIN
 from mlrl.cohort.visit_tokens import Numbers, VisitTokens
 from mlrl.errors import MlrlError
 from mlrl.scoring.card import ModelCard, Profile, Scale
-from mlrl.scoring.scales import fit_scale, is_rescaled, is_wild
+from mlrl.scoring.scales import fit_scale, fit_test_scale, is_rescaled, is_wild
 from mlrl.sources.codes import field_of
 from mlrl.sources.measurements import FIELD, tested_in
 from mlrl.sources.records import Records
@@ -37,15 +37,22 @@ def fit_profile(cohort: Cohort) -> Profile:
     counts, steps = tokens.counts(tokens.steps.from_visits(training)), tokens.steps
     has_diagnosis = np.diff(offsets_of(np.isin(tokens.fields, DIAGNOSIS_FIELDS)[tokens.ids])[tokens.offsets]) > 0
     coded = has_diagnosis[steps.of_visit[cohort.samples.last[cohort.rows(TRAIN)]]]
+    is_known = np.isin(tokens.names.to_pylist(), cohort.vocabulary.tokens)
+    is_result = np.array(tokens.fields, str) == FIELD
+    counts[is_result & ~is_known] = 0  # as they may be a few patients' own words
+    tests, counted = set(kinds_of(tokens)[is_result]), set(kinds_of(tokens)[counts > 0])
     shares = field_shares(tokens, comparable_steps(records, tokens, training))
+    shares = {field: share for field, share in shares.items() if field in counted}
     numbers = {name: value[cohort.training_steps[step]] for name, (step, value) in tokens.numbers.items()}
+    read = {*cohort.vocabulary.bins, *cohort.vocabulary.tokens}
     fewest = {name: FEWEST_RESULTS if is_test(name) else 1 for name in numbers}
-    numbers = {name: values for name, values in numbers.items() if len(values) >= fewest[name]}
-    scales = {field: fit_scale(values) for field, values in numbers.items() if field not in FROM_DATES}
+    numbers = {name: values for name, values in numbers.items() if len(values) >= fewest[name] and name in read}
+    measured = {name: values for name, values in numbers.items() if name not in FROM_DATES}
+    scales = {name: (fit_test_scale if is_test(name) else fit_scale)(values) for name, values in measured.items()}
     commonest = np.argsort(-counts, kind="stable")[: min(PROFILED_TOKENS, np.count_nonzero(counts))]
-    is_rare = (counts < RAREST_CHOICE) | ~np.isin(tokens.names.to_pylist(), cohort.vocabulary.tokens)
+    is_rare = (counts < RAREST_CHOICE) | ~is_known
     with_rare_values = set(kinds_of(tokens)[(counts > 0) & is_rare])
-    not_choices = {*with_rare_values, *map(kind_of, tokens.numbers), *FEATURE_OF_FIELD.values(), "sex"}
+    not_choices = {*with_rare_values, *numbers, *tests, *FEATURE_OF_FIELD.values(), "sex"}
     return Profile.model_validate(
         {
             "coded_share": coded.mean(),
@@ -131,8 +138,8 @@ def check_fields(card: ModelCard, records: Records, tokens: VisitTokens, accepte
             notes.append(f"Some stays lack {field}, which the model has hardly seen blank. Their risks are less sure.")
     if missing:
         raise MlrlError(
-            f"The model was trained with {', '.join(missing)}, which this data lacks, wholly or mostly. Add or fill "
-            f"those columns, under the headings that they had. {ACCEPT.format(','.join(missing))}"
+            f"The model was trained with {', '.join(missing)}, which this data lacks, wholly or mostly. Add them, "
+            f"under the headings or codes that they had. {ACCEPT.format(','.join(missing))}"
         )
     return notes
 
@@ -156,6 +163,15 @@ def wild_values(profile: Profile, tokens: VisitTokens, accepted: Collection[str]
         for name, (scale, (step, value)) in _measured_fields(profile, tokens, accepted).items()
     ]
     return [(field, steps) for field, steps in wild if len(steps)]
+
+
+def unseen_units(
+    profile: Profile, tokens: VisitTokens, known: list[str], accepted: Collection[str]
+) -> list[tuple[str, Array]]:
+    """Each token of a common test in a unit that is not among the `known` tokens, and the steps that have it."""
+    common = {tested_in(name) for name in profile.scales if is_test(name) and kind_of(name) not in accepted}
+    unseen = [name for name in tokens.numbers.keys() - set(known) if tested_in(name) in common]
+    return [(name, tokens.numbers[name].step) for name in sorted(unseen)]
 
 
 def patient_count(tokens: VisitTokens, steps: Array) -> int:

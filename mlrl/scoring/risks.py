@@ -36,34 +36,33 @@ class Moments(Anchors):
         """
         records, task = inputs.records, inputs.task
         _check_end(records)
-        rules, defects = task.exclusions(records), inputs.defects
-        reasons = [*(exclusion.reason for exclusion in rules + defects), DEAD, NO_VISIT]
-        # For each visit, the first of the reasons that applies.
-        first_reason = np.select([rule.applies for rule in rules + defects], range(len(rules + defects)), BLANK)
-
-        patient = np.arange(len(records.patients))
+        rules, patient = task.exclusions(records), np.arange(len(records.patients))
         if isinstance(at, date):
-            time = _end_of(at, task, records)
-            visit = Anchors.at_times(records, patient, np.full(len(patient), time)).last
-            dead = records.patients.dead & ~(day_of(records.patients.death) > day_of(time))
+            anchors = Anchors.at_times(records, patient, np.full(len(patient), _end_of(at, task, records)))
+            dead = records.patients.dead & ~(day_of(records.patients.death) > day_of(anchors.time))
         else:
             visit = _latest_visits(records, inpatient=task.is_forecast)
             dead = records.patients.dead & task.is_forecast
-        reason = np.where(visit == BLANK, reasons.index(NO_VISIT), first_reason[visit])
-        reason = np.where(dead, reasons.index(DEAD), reason)
-        if at == "every_visit":
-            moments = np.flatnonzero(~np.logical_or.reduce([rule.applies for rule in rules]))
-            others = np.setdiff1d(patient, records.visits.patient[moments])
-            patient = np.concatenate([records.visits.patient[moments], others])
-            visit, reason = np.append(moments, visit[others]), np.append(first_reason[moments], reason[others])
+            if at == "every_visit":
+                moments = np.flatnonzero(~np.logical_or.reduce([rule.applies for rule in rules]))
+                others = np.setdiff1d(patient, records.visits.patient[moments])
+                patient = np.concatenate([records.visits.patient[moments], others])
+                visit, dead = np.append(moments, visit[others]), np.append(np.zeros(len(moments), bool), dead[others])
+            anchors = Anchors(patient, np.where(visit == BLANK, NO_TIME, Anchors.at_end_of(records, visit).time), visit)
 
+        # Each row gets the first of the reasons that applies.
+        expected = [(DEAD, dead), (NO_VISIT, anchors.last == BLANK)]
+        expected += [(rule.reason, rule.applies[anchors.last]) for rule in rules]
+        reasons, masks = zip(
+            *expected, *((defect.reason, defect.applies) for defect in inputs.defects(anchors)), strict=True
+        )
+        reason = np.select(masks, range(len(masks)), BLANK)
         # With no risk at all because of what the visits hold, the fault lies in the file.
-        defective = (reason >= len(rules)) & (reason < len(rules + defects))
+        defective = reason >= len(expected)
         if defective.any() and not (reason == BLANK).any():
             raise MlrlError(f"Nobody can be scored: {reasons[reason[defective][0]]}.")
-        visit_end = np.where(visit == BLANK, NO_TIME, Anchors.at_end_of(records, visit).time)
-        times = np.full(len(patient), time) if isinstance(at, date) else visit_end
-        return cls(patient, times, visit, Column.of(reasons, reason)).take(np.argsort(patient, kind="stable"))
+        rows = cls(anchors.patient, anchors.time, anchors.last, Column.of(reasons, reason))
+        return rows.take(np.argsort(anchors.patient, kind="stable"))
 
     @property
     def scored(self) -> Array:
@@ -82,7 +81,7 @@ def risks(inputs: Inputs, at: At) -> pd.DataFrame:
             "patient_id": records.patients.id.take(moments.patient).to_pandas(),
             "visit_id": records.visits.id.take(pa.array(moments.last, mask=no_visit)).to_pandas(),
             "probability": probability,
-            "unknown_codes": np.where(no_visit, 0, inputs.unknown_counts()[moments.last]),
+            "unknown_codes": np.where(no_visit, 0, inputs.unknown_counts(moments)),
             "flagged": pd.arrays.BooleanArray(probability >= inputs.model.card.threshold, ~scored),
             "reason": moments.reason.text().to_pandas(),
             "time": moments.time.astype("M8[ms]"),  # as it comes back from Parquet

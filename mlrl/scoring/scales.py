@@ -6,6 +6,7 @@ import numpy as np
 
 from mlrl.arrays import Array
 from mlrl.scoring.card import Scale
+from mlrl.sources.lab_results import LARGEST
 
 BODY_SIZE = r"(^|_)(weight|wt|height|ht)(_|$)"  # which no illness doubles, as pounds and centimetres do
 NARROW = 5  # the most that a tightly regulated value's 99th percentile is over its first
@@ -18,6 +19,15 @@ def fit_scale(values: Array) -> Scale | None:
         return None
     lowest, low, *quartiles, high, highest = np.quantile(sizes, [0.001, 0.01, 0.25, 0.5, 0.75, 0.99, 0.999]).tolist()
     return scale_of(lowest, low, quartiles, high, highest, smallest=float(values.min()))
+
+
+def fit_test_scale(values: Array) -> Scale | None:
+    """Illness takes most tests very far, so a single result is wild only above a tightly regulated test's range."""
+    scale = fit_scale(values)
+    if scale is None:
+        return None
+    ceiling = max(scale.ceiling, 2 * float(values.max())) if scale.floor else LARGEST
+    return scale.model_copy(update={"floor": None, "ceiling": ceiling})
 
 
 def scale_of(lowest: float, low: float, quartiles: list[float], high: float, highest: float, smallest: float) -> Scale:

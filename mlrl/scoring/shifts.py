@@ -3,8 +3,8 @@
 import numpy as np
 
 from mlrl.arrays import Array
-from mlrl.cohort.cohort import SMALLEST_GROUP
 from mlrl.cohort.visit_tokens import VisitTokens
+from mlrl.config import SMALLEST_GROUP
 from mlrl.scoring.card import Profile
 from mlrl.scoring.profile import COMMON, DIAGNOSIS_FIELDS, patient_count
 from mlrl.sources.records import Records

@@ -77,7 +77,9 @@ def listed(headings: Sequence[str]) -> str:
 
 
 def frame_batches(frame: pd.DataFrame, wanted: Wanted, origin: str) -> Generator[pa.RecordBatch, None, None]:
-    """As `file_batches`."""
+    """As `file_batches`. A named index counts as columns."""
+    if indexed := [name for name in frame.index.names if name is not None and name not in frame.columns]:
+        frame = frame.reset_index(indexed)
     positions = wanted.locate([str(label) for label in frame.columns], origin)
     for start in range(0, max(len(frame), 1), BATCH_ROWS):
         rows = frame.iloc[start : start + BATCH_ROWS]
@@ -94,6 +96,8 @@ def _as_arrow(series: pd.Series) -> pa.Array:
 
 def file_batches(path: Path, wanted: Wanted, encoding: str) -> Generator[pa.RecordBatch, None, None]:
     """The wanted columns that the file has. The first batch has no rows, so that even an empty file gives one."""
+    if path.is_dir():
+        raise MlrlError(f"{path} is a folder, where a file is needed. For a folder of several tables, use data=tables.")
     if path.suffix.lower() in (".xlsx", ".xls", ".zip"):
         raise MlrlError(f"{path} is a workbook or an archive. Save the table as CSV or Parquet.")
     try:

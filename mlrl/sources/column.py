@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NoReturn, Self
+from typing import Any, NamedTuple, NoReturn, Self
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,9 @@ BLANK = -1
 NO_VALUES = pa.array([], pa.string())
 SPREADSHEET_ERRORS = ["#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!", "#spill!", "#calc!"]
 BLANK_SPELLINGS = pa.array(["", "na", "n/a", "nan", "nat", "<na>", "null", "\\n", "?", "-", ".", *SPREADSHEET_ERRORS])
-COMMA_BEFORE_THREE = r"^(-?[1-9]\d{0,2}),(\d{3})$"
+THOUSANDS_OR_DECIMAL = (
+    "could be thousands or a decimal. Use a decimal point, or for measurements set data.decimal_comma=true or false."
+)
 WHOLE_DECIMAL = r"^(-?\d+)[.,]0{1,2}$"
 YES, NO = r"^(1([.,]0+)?|true|t|yes|y)$", r"^(0([.,]0+)?|false|f|no|n|none)$"
 
@@ -162,19 +164,53 @@ class Column:
         self.check(self.filled & ~yes & ~self.matches(NO), "is neither yes nor no. Use 1/0, yes/no or true/false.")
         return yes
 
-    def numbers(self) -> Array:
-        """NaN where a cell is no number. A comma that could also mark thousands is read as the other cells suggest."""
+    def numbers(self, decimal_comma: bool | None = None) -> Array:
+        """NaN where a cell is no number. Without `decimal_comma`, 1,025 is read as the other cells suggest."""
         text = pc.utf8_normalize(self.values, "NFKC")
-        doubtful = self.matches(COMMA_BEFORE_THREE)
-        if doubtful.any():
-            has_commas, has_points = ((self.matches(rf"^-?\d+{mark}\d+$") & ~doubtful).any() for mark in (",", r"\."))
-            self.check(doubtful & (has_commas == has_points), "could be thousands or a decimal. Use a decimal point.")
-            text = pc.replace_substring_regex(text, COMMA_BEFORE_THREE, r"\1.\2" if has_commas else r"\1\2")
+        if decimal_comma is None and self.matches(",").any():
+            marks = DecimalMarks.of([self])
+            decimal_comma = marks.decimal_comma
+            doubtful = self.matches(before_three_digits("[,.]" if marks.commas > marks.points else ","))
+            self.check(doubtful & (decimal_comma is None), THOUSANDS_OR_DECIMAL)
+        if decimal_comma is not None:
+            text = pc.replace_substring_regex(text, before_three_digits(r"\." if decimal_comma else ","), r"\1\2")
+            text = pc.replace_substring_regex(text, before_three_digits(","), r"\1.\2")
         if self.matches(r"\d\D\d{3}\D\d|\d[^\d.]\d{3}$").any():
             text = pa.array([_without_thousands(value) for value in text.to_pylist()], pa.string())
         text = pc.replace_substring(text, ",", ".")
         numeric = pc.match_substring_regex(text, r"^[-+]?(\d{1,30}\.?\d*|\.\d+)([eE][-+]?\d{1,2})?$")
         return self.spread(pc.if_else(numeric, text, None).cast(pa.float64()), np.nan)
+
+
+class DecimalMarks(NamedTuple):
+    """How many cells plainly have a decimal comma, how many a point, and how many have a comma that could be either."""
+
+    commas: int
+    points: int
+    doubtful: int
+
+    @classmethod
+    def of(cls, columns: Sequence[Column]) -> Self:
+        """A number may stand between a bound and a remark, as in <0,2 H."""
+
+        def cells(number: str) -> int:
+            return sum(int(column.matches(rf"^[^\w,.]*({number})($|[^\d,.])").sum()) for column in columns)
+
+        def decimals(mark: str, other: str) -> int:
+            not_thousands = rf"\d*{mark}(\d\d?|\d{{4,}})|(0|\d{{4,}}){mark}\d+"
+            return cells(rf"{not_thousands}|\d{{1,3}}({other}\d{{3}})+({mark}\d+|{other}\d{{3}})")
+
+        return cls(decimals(",", r"\."), decimals(r"\.", ","), cells(r"[1-9]\d{0,2},\d{3}"))
+
+    @property
+    def decimal_comma(self) -> bool | None:
+        """None unless one mark is ten times as common as the other, and more than a stray cell."""
+        usual, other = max(self.commas, self.points), min(self.commas, self.points)
+        return self.commas > self.points if usual >= max(10 * other, min(self.doubtful, 5), 1) else None
+
+
+def before_three_digits(mark: str) -> str:
+    return rf"^([-+]?[1-9]\d{{0,2}}){mark}(\d{{3}})$"
 
 
 def loose_ids(ids: pa.StringArray) -> pa.StringArray:

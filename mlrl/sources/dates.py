@@ -41,8 +41,9 @@ REWRITES = [
     # Placeholders that are no day at all, or that pandas 2 cannot hold, become one that can be parsed.
     (rf"^({NO_YEAR} \d\d? \d\d?|\w+ \w+ {NO_YEAR}|1900 0?1 0?0|(0?0 0?1|0?1 0?0) 1900)( .*)?$", "1900 01 01"),
 ]
+LIKE_A_DATE = r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ]\w{1,9}[-/. ]\d{4}|(19|20)\d\d[01]\d[0-3]\d$|\d\d[a-z]{3}\d{4})"
 UNREADABLE = (
-    "is not a date that can be read safely. Write dates like 2024-01-31 or 2024-01-31 14:05; "
+    "is not a date that can be read safely, or there is no such day. Write dates like 2024-01-31 or 2024-01-31 14:05; "
     "two-digit years and spreadsheet serial numbers could mean several days."
 )
 
@@ -78,6 +79,10 @@ class StreamedDates:
         if self.settings.day_first is None and cells[name].matches(r"^\d\d?\W+\d\d?\W+\d{4}").any():
             self.settings = self.settings.model_copy(update={"day_first": self.metadata.conventions.day_first})
         return times
+
+
+def looks_like_dates(column: Column) -> bool:
+    return bool(column.matches(LIKE_A_DATE).any())
 
 
 def is_placeholder(times: Array) -> Array:

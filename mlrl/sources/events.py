@@ -10,6 +10,7 @@ from mlrl.sources.column import BLANK, Column
 from mlrl.sources.endings import marks_death
 from mlrl.sources.features import Parts
 from mlrl.sources.placement import Placement
+from mlrl.sources.reconcile import FEW_ROWS
 from mlrl.sources.records import DESTINATION, Metadata, Patients, Visits
 from mlrl.sources.rows import Events
 from mlrl.sources.times import days_between
@@ -20,7 +21,7 @@ def join_events(parts: Parts, patients: Patients, placement: Placement, metadata
     visits, joined = placement.visits, []
     for feature, read in parts.items():
         if feature in ("demographics", "encounter"):
-            read = _without_death_marks(read, visits, metadata)
+            read = _without_death_marks(read, patients, visits, metadata)
         if feature == "encounter" and metadata.dated:
             read += _from_dates(visits)
         if feature == "demographics":
@@ -50,16 +51,30 @@ def _without_unreadable_codes(events: Events, visits: Visits, ended: Array) -> t
     return visits, replace(events, code=events.code.map(lambda code: None if code == UNREADABLE_CODE else code))
 
 
-def _without_death_marks(parts: list[Codes], visits: Visits, metadata: Metadata) -> list[Codes]:
+def _without_death_marks(parts: list[Codes], patients: Patients, visits: Visits, metadata: Metadata) -> list[Codes]:
     """A fatal stay's destination gives its outcome away however it is spelled, and so does a word for death."""
     marked, kept = np.zeros(len(visits), bool), []
     for part in parts:
         value = part.code.map(lambda code: code.partition(":")[2])
         mark = marks_death(value) | (part.code.matches(f"^{DESTINATION}:") & visits.died[part.visit])
-        marked[part.visit[mark & (part.visit != BLANK)]] = True
+        in_visit = part.take(mark & (part.visit != BLANK))
+        marked[in_visit.visit] = True
+        _check_no_vital_status(in_visit.take(~visits.died[in_visit.visit]), patients, visits, metadata)
         kept.append(part.take(~mark))
     metadata.exclude("tokens that mark a death", marked)
     return kept
+
+
+def _check_no_vital_status(marks: Codes, patients: Patients, visits: Visits, metadata: Metadata) -> None:
+    """`marks` say 'dead' in visits that were survived. If they foretell deaths, so does the lack of 'alive' there."""
+    patient = np.unique(visits.patient[marks.visit])
+    if len(patient) > FEW_ROWS and (patients.dead[patient].mean() > 0.5 or not patients.dead.any()):
+        field = marks.code[np.arange(1)].text()[0].as_py().partition(":")[0]
+        if field != DESTINATION:
+            metadata.untrainable.append(
+                f"{field} calls {len(patient):,} patients dead in visits that are not marked as fatal, so it gives "
+                "their outcome away. Take it out of the inputs."
+            )
 
 
 def _age_and_sex(patients: Patients, visits: Visits) -> list[Codes]:

@@ -4,18 +4,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-import pandas as pd
 
 from mlrl.arrays import Array
 from mlrl.errors import MlrlError
 from mlrl.sources import icd
 from mlrl.sources.batches import listed
+from mlrl.sources.code_names import CodeNames
 from mlrl.sources.codes import Codes, Owner, code_of, field_codes, field_in_unit, field_of, rows_of, text_codes
-from mlrl.sources.column import BLANK, Column
+from mlrl.sources.column import Column
 from mlrl.sources.dates import StreamedDates, parse_dates
+from mlrl.sources.extract_checks import Ownership, check_no_time_is_overlooked
 from mlrl.sources.extract_files import ExtractFiles
 from mlrl.sources.extract_visits import Section
-from mlrl.sources.lab_results import BLANK_TESTS, codes_of_tests, result_codes
+from mlrl.sources.lab_results import BLANK_TESTS, ResultReader, codes_of_tests
 from mlrl.sources.layout import EventsEntry, Slot
 from mlrl.sources.owners import Owners
 from mlrl.sources.records import Metadata
@@ -23,7 +24,6 @@ from mlrl.sources.scan import Cells, Table
 from mlrl.sources.source import ExtractSource
 
 FIELD_OF_FEATURE = {"diagnoses": "code", "procedures": "procedure", "drugs": "drug", "labs": "abnormal_lab"}
-MOST_NAMES_PER_CODE = 1.5  # on average; more, and the column holds something else, such as the patient's name
 
 
 @dataclass(frozen=True)
@@ -36,19 +36,24 @@ class EventsReader:
     metadata: Metadata
 
     def read(self) -> Iterator[Codes]:
+        ownership = Ownership(self.entry.file, self.files.headings_of_ids(self.entry))
+        names = CodeNames(is_stated="name" in self.entry.columns)
         if self.entry.feature == "measurements":
-            yield from self._measurements()
-            return
-        table = self.files.table(self.entry)
-        owner, time = self._owner(table), None
-        self._check_some_are_owned(table, owner)
-        if self._time in table and self.metadata.dated:
-            (time,) = parse_dates([table[self._time]], self.settings, self.metadata)
-        if self.entry.feature in FIELD_OF_FEATURE:
-            parts = [self._codes(table, owner.visit)]
+            yield from self._measurements(ownership, names)
         else:
-            parts = [part for slot in self.entry.slots() for part in self._fields(table, slot)]
-        yield from (part.owned_by(owner, time) for part in parts)
+            table = self.files.table(self.entry)
+            owner, time = self._owner(table, ownership), None
+            if self._time in table and self.metadata.dated:
+                (time,) = parse_dates([table[self._time]], self.settings, self.metadata)
+            if self.entry.feature in FIELD_OF_FEATURE:
+                parts = [self._codes(table, owner.visit, names)]
+            else:
+                parts = [part for slot in self.entry.slots() for part in self._fields(table, slot)]
+            yield from (part.owned_by(owner, time) for part in parts)
+        if self.metadata.dated and self._time and not ownership.has_times:
+            check_no_time_is_overlooked(self.entry, self.files, self.owners, self.settings)
+        ownership.check(self.metadata)
+        self.metadata.names |= names.found()
 
     @property
     def _is_in_visits(self) -> bool:
@@ -59,7 +64,7 @@ class EventsReader:
         """Its heading. Among the many columns of the visits' own file, only one that the entry names is the time."""
         return self.entry.heading("time") if "time" in self.entry.columns or not self._is_in_visits else ""
 
-    def _owner(self, table: Table | Cells) -> Owner:
+    def _owner(self, table: Table | Cells, ownership: Ownership) -> Owner:
         visit_id, patient_id = self.files.headings_of_ids(self.entry)
         if table is self.of_visits.table and visit_id == self.of_visits.entry.heading("visit_id"):
             return Owner(self.of_visits.rows.row)
@@ -69,7 +74,9 @@ class EventsReader:
             raise self._mistake(table, needs)
         if self.owners.need_patient_ids and patient_id not in table:
             raise self._mistake(table, "a patient_id, as each patient's visits are numbered afresh")
-        return self.owners.find(table, visit_id, patient_id)
+        owner = self.owners.find(table, visit_id, patient_id)
+        ownership.count(table, owner, has_times=self._time in table)
+        return owner
 
     def _mistake(self, table: Table | Cells, needs: str) -> MlrlError:
         return MlrlError(
@@ -77,17 +84,8 @@ class EventsReader:
             f"{{visit_id: HEADING}}. The other columns of {self.entry.file} are: {listed(table.unused)}."
         )
 
-    def _check_some_are_owned(self, table: Table | Cells, owner: Owner) -> None:
-        if _is_owned(owner).any():
-            return
-        for heading, role in zip(self.files.headings_of_ids(self.entry), ("visit_id", "patient_id"), strict=True):
-            table[heading].check(
-                table[heading].filled,
-                f"is no {role} of visits, or of that patient, nor is any other. Spell the ids alike.",
-            )
-
-    def _codes(self, table: Table, visit: Array) -> Codes:
-        """Of a feature with no values. Their `visit` is, for now, their row in the table."""
+    def _codes(self, table: Table, visit: Array, names: CodeNames) -> Codes:
+        """Of a feature with no values. Their `visit` is their row in the table."""
         feature, slots = self.entry.feature, self.entry.slots()
         if "value" not in self.entry.columns and not (self._is_in_visits or self.entry.is_wide) and feature == "labs":
             table["value"].check(table["value"].filled, "is a value, and labs have none. Use the feature measurements.")
@@ -113,43 +111,30 @@ class EventsReader:
                 self.metadata.exclude("diagnoses rows with a blank code", ~code.filled)
             codes = text_codes(FIELD_OF_FEATURE[feature], rows_of(code), code)
 
-        names = Column.concatenate([self._names(table, slot) for slot in slots])
-        if len(names.values) and not self.entry.separator:
-            self._keep_names(_pairs(codes.code, names[cell[codes.visit]]))
+        name = Column.concatenate([self._names(table, slot) for slot in slots])
+        if len(name.values) and not self.entry.separator:
+            names.add(codes.code, name[cell[codes.visit]])
         return replace(codes, visit=row[codes.visit])
 
     def _check_zeros(self, table: Table, code: Column) -> None:
         if any(table.holds_integers(slot.code) for slot in self.entry.slots()) and not self.settings.pad_codes:
             raise MlrlError(f"{code.origin} {icd.ZEROS_LOST}")
 
-    def _measurements(self) -> Iterator[Codes]:
-        dates, names = StreamedDates(self.settings, self.metadata), set()
-        unowned: tuple[Cells, Owner] | None = None
-        any_owned = False
+    def _measurements(self, ownership: Ownership, names: CodeNames) -> Iterator[Codes]:
+        slots, dates = self.entry.slots(), StreamedDates(self.settings, self.metadata)
+        results = ResultReader([slot.value for slot in slots], self.settings, self.metadata)
         for cells in self.files.batches(self.entry):
-            owner = self._owner(cells)
-            any_owned = any_owned or bool(_is_owned(owner).any())
-            unowned = unowned or ((cells, owner) if len(cells) else None)
+            owner = self._owner(cells, ownership)
             time = dates(cells, self._time) if self._time in cells else None
-            for slot in (slot for slot in self.entry.slots() if slot.value in cells):
+            for slot in slots:
                 named = cells.column(slot.code, BLANK_TESTS) if slot.code else Column.constant(slot.value, len(cells))
                 test = codes_of_tests(named)
                 unit = cells[slot.unit if "unit" in self.entry.columns or not self._is_in_visits else ""]
-                names |= _pairs(test, self._names(cells, slot))
-                parts = result_codes(cells, test, unit, [slot.value], self.metadata)
-                yield from (part.owned_by(owner, time) for part in parts)
-        if unowned and not any_owned:
-            self._check_some_are_owned(*unowned)
-        self._keep_names(names)
+                names.add(test, self._names(cells, slot))
+                yield from (part.owned_by(owner, time) for part in results.codes(cells, test, unit, [slot.value]))
 
     def _names(self, table: Table | Cells, slot: Slot) -> Column:
         return table[slot.name if "name" in self.entry.columns or not self._is_in_visits else ""]
-
-    def _keep_names(self, pairs: set[tuple[str, str]]) -> None:
-        """Names go into the saved model, so a column is taken for them only if it follows the codes."""
-        by_code = dict(sorted(pairs))
-        if "name" in self.entry.columns or len(pairs) <= MOST_NAMES_PER_CODE * len(by_code):
-            self.metadata.names |= by_code
 
     def _fields(self, table: Table, slot: Slot) -> list[Codes]:
         """Facts about a patient or a visit, such as weight or ward, each a number or a text."""
@@ -169,14 +154,3 @@ class EventsReader:
             Codes(rows[is_number], field[is_number], number[is_number], unit=unit[is_number]),
             Codes(rows[~is_number], text[~is_number], number[~is_number]),
         ]
-
-
-def _is_owned(owner: Owner) -> Array:
-    return (owner.visit != BLANK) | (owner.patient is not None and owner.patient != BLANK)
-
-
-def _pairs(code: Column, name: Column) -> set[tuple[str, str]]:
-    """Each distinct pair of a code and a name."""
-    rows = np.flatnonzero(code.filled & name.filled)
-    rows = rows[~pd.Series(code.rows[rows].astype(np.int64) * len(name.values) + name.rows[rows]).duplicated()]
-    return set(zip(code[rows].text().to_pylist(), name[rows].text().to_pylist(), strict=True))

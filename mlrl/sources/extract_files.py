@@ -3,13 +3,17 @@
 import glob
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from mlrl.errors import MlrlError
 from mlrl.sources.batches import Spellings, listed, plain_heading
+from mlrl.sources.column import Column
 from mlrl.sources.folders import parts_in, stem_of
 from mlrl.sources.layout import HAVE_VALUES, Entry, EventsEntry, Layout, VisitsEntry
 from mlrl.sources.scan import Cells, Readable, Table, scan, stream
@@ -30,7 +34,7 @@ class ExtractFiles:
                 self.sources[entry.file] = locate(entry.file)
             except LookupError as error:
                 raise MlrlError(f"In the layout, {name} names {entry.file}, but {error}.") from None
-        self.scanned: dict[str, Table] = {}  # by file, for those that hold patients or visits
+        self.scanned: dict[str, Table] = {}  # by file
         self._unused: dict[str, list[str]] = {}
 
     def table(self, entry: Entry) -> Table:
@@ -38,22 +42,39 @@ class ExtractFiles:
         if entry.file not in self.scanned:
             sharing = [other for other in self.layout.entries().values() if other.file == entry.file]
             whole = [other for other in sharing if getattr(other, "feature", None) != "measurements"]
-            self.scanned[entry.file] = scan(self.sources[entry.file], **self._arguments(entry.file, whole))
+            table = scan(self.sources[entry.file], **self._arguments(entry.file, whole))
+            for other in whole:
+                for name, (date, clock) in other.split_times().items():
+                    table.columns[name] = Column.of(_joined(table[date], table[clock]), origin=table[date].origin)
+            self.scanned[entry.file] = table
         table = self.scanned[entry.file]
         self._note_unused(entry.file, table.unused)
         return table
 
     def batches(self, entry: Entry) -> Iterator[Cells]:
+        """As `table`, some rows at a time."""
         with closing(stream(self.sources[entry.file], **self._arguments(entry.file, [entry]))) as batches:
             for cells in batches:
+                for name, (date, clock) in entry.split_times().items():
+                    cells = cells.with_column(name, _joined(cells[date], cells[clock]))
                 yield cells
         self._note_unused(entry.file, cells.unused)
 
-    def first_rows(self, entry: Entry, headings: Iterable[str]) -> Cells:
-        """Some rows of further columns."""
-        source, ids = self.sources[entry.file], [entry.heading("patient_id")]
-        with closing(stream(source, ids, list(headings), encoding=self.encoding)) as batches:
-            return next(filter(len, batches))
+    def first_rows(self, entry: Entry) -> Cells:
+        """The first batch that has any rows, if there is one. It also has the columns that it lists as `unused`."""
+        source, arguments = self.sources[entry.file], self._arguments(entry.file, [entry])
+        with closing(stream(source, **arguments)) as batches:
+            unused = next(batches).unused
+        distinct = [
+            heading for heading in unused if list(map(plain_heading, unused)).count(plain_heading(heading)) == 1
+        ]
+        arguments["optional"] += distinct
+        arguments["parts_agree"] = False
+        with closing(stream(source, **arguments)) as batches:
+            header = next(batches)
+            cells = header if len(header) else next(filter(len, batches), header)
+        plain = [name for name in distinct if name in cells and not pa.types.is_nested(cells.batch[name].type)]
+        return replace(cells, unused=tuple(plain))
 
     def headings_of_ids(self, entry: Entry) -> list[str]:
         """Of its visit's id and its patient's. In the visits' own file, they are the visits' unless it says more."""
@@ -87,7 +108,14 @@ class ExtractFiles:
                 # A file may call an id as the visits' file does.
                 optional += [(heading, self.layout.visits.heading(role))] if heading and role in entry.roles else []
         options = {"encoding": self.encoding, "remedy": remedies, "frame_name": f"The frame {file}"}
-        return {"required": list(remedies), "optional": optional, **options}
+        return {"required": list(remedies), "optional": optional, "parts_agree": True, **options}
+
+
+def _joined(date: Column, clock: Column) -> pa.StringArray:
+    """A date's own time, such as the midnight that a database adds, gives way to the clock's. 0830 is 08:30."""
+    day = pc.replace_substring_regex(date.text(), r"[ T]\d\d?:\d\d.*$", "")
+    time = pc.replace_substring_regex(clock.text(), r"^(\d\d?)(\d\d)$", r"\1:\2")
+    return pc.coalesce(pc.binary_join_element_wise(day, time, " "), date.text())
 
 
 def _essential_roles(entry: Entry) -> list[str]:

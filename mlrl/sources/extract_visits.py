@@ -9,7 +9,7 @@ from mlrl.errors import MlrlError
 from mlrl.sources.assemble import plain_sex
 from mlrl.sources.codes import field_of
 from mlrl.sources.column import BLANK, Column
-from mlrl.sources.dates import parse_dates
+from mlrl.sources.dates import looks_like_dates, parse_dates
 from mlrl.sources.endings import Ending, ending_in_ub04, ending_in_words
 from mlrl.sources.extract_files import ExtractFiles
 from mlrl.sources.layout import Flag, SubjectsEntry
@@ -22,7 +22,6 @@ from mlrl.sources.times import NO_TIME, day_of
 PATIENT_DATES = ("birth_date", "death_date", "observed_from", "observed_until")
 VISIT_DATES = ("admitted", "discharged")
 FIELD_OF_ROLE = {"birth_date": "age", "age": "age", "sex": "sex", "inpatient": "setting", DESTINATION: DESTINATION}
-LIKE_A_DATE = r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ]\w{1,9}[-/. ]\d{4}|(19|20)\d\d[01]\d[0-3]\d$|\d\d[a-z]{3}\d{4})"
 OLDEST_STATED_AGE = 130
 
 
@@ -139,9 +138,10 @@ class Subjects:
         section = self.of_visits
         column, given = section[role], section.entry.columns.get(role)
         if isinstance(given, Flag):
-            yes = column.as_categories().among(Column.of(given.values).as_categories().values.to_pylist())
-            if not yes.any():
-                self.metadata.notes.append(f"No visit is {role}: {given.column} is never {' or '.join(given.values)}.")
+            found, values = column.as_categories(), Column.of(given.values).as_categories().values.to_pylist()
+            yes = found.among(values)
+            if absent := [value for value in values if not found.among([value]).any()]:
+                self.metadata.notes.append(f"For {role}, no row has {given.column} = {' or '.join(absent)}.")
             flag = section.rows.agreed(column, np.where(column.filled, yes, BLANK), BLANK)
             return flag if role == "died" else np.maximum(flag, 0)  # a blank is not one of the values
         if not len(column.values):
@@ -197,8 +197,10 @@ def _is_dated(visits: Section, files: ExtractFiles) -> bool:
             f"{remedy} If each visit lasts a day, admitted and discharged may name the same one."
         )
     if missing and not visits.entry.columns.keys() & set(VISIT_DATES):
-        rows = files.first_rows(visits.entry, visits.table.unused)
-        if dated := [heading for heading in visits.table.unused if rows[heading].matches(LIKE_A_DATE).any()]:
+        rows = files.first_rows(visits.entry)
+        if dated := [
+            heading for heading in rows.unused if heading in visits.table.unused and looks_like_dates(rows[heading])
+        ]:
             raise MlrlError(
                 f"{visits.entry.file} has no column admitted or discharged, but has dates under {', '.join(dated)}. "
                 f"{remedy} To read the visits without dates, write admitted: null."

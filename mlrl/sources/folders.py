@@ -7,6 +7,7 @@ from pathlib import Path
 from mlrl.errors import MlrlError
 
 ENDINGS = (".csv", ".csv.gz", ".tsv", ".tsv.gz", ".parquet", ".snappy.parquet", ".pq", ".txt", ".txt.gz")
+NO_TABLES = ("readme", "license", "sha256sums")
 PART_NUMBER = r"[-_. ]?((part|shard|chunk)[-_]?)?\d[\d_-]*(of[-_]\d+)?"
 
 
@@ -42,7 +43,9 @@ def parts_in(folder: Path) -> list[Path]:
     visible = (
         file
         for file in sorted(folder.rglob("*"))
-        if file.is_file() and not any(part.startswith((".", "_")) for part in file.relative_to(folder).parts)
+        if file.is_file()
+        and stem_of(file) not in NO_TABLES
+        and not any(part.startswith((".", "_")) for part in file.relative_to(folder).parts)
     )
     return _one_format_each(visible)
 

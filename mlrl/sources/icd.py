@@ -24,6 +24,7 @@ MARKS = [
     (r"^([A-Z]\d\d)\.?X+$", r"\1"),  # fillers up to a fixed length
     (r"[-.]+$", ""),
 ]
+ONE_CODE = "Give one code to a cell, or in a layout name their separator."
 ZEROS_LOST = (
     "has lost its leading zeros, as happens when codes are stored as numbers, so 414 may also be 041.4. Export the "
     "codes as text. If only the dotted codes are finer than their category, set data.pad_codes=true."
@@ -41,8 +42,8 @@ def diagnosis_codes(visit: Array, code: Column, version: Column, settings: Sourc
     fits = {number: _fitting(code, shape) for number, shape in SHAPES.items()}
     valid = fits[9] | fits[10]
     if np.count_nonzero(valid) < len(valid) / 2:
-        code.refuse(~valid, "is no ICD code. Give one code to a cell; for other systems set data.icd_version=other.")
-    code.check(~valid & code.matches(r"^[A-Z]?\d[\w.]+\W+\w"), "is more than a code. Give one code to a cell.")
+        code.refuse(~valid, f"is no ICD code. {ONE_CODE} For other systems, set data.icd_version=other.")
+    code.check(~valid & code.matches(r"^[A-Z]?\d[\w.]+\W+\w"), "is more than a code. " + ONE_CODE)
     code.check(~valid & code.matches(r"^\d"), "is no ICD code. Mend or remove it.")
     metadata.exclude("diagnoses rows whose code is no ICD code", ~valid)
     icd10 = _is_icd10(visit, code, version, fits, settings, metadata)

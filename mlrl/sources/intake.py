@@ -37,7 +37,8 @@ class Intake:
             is_owned |= (patient != BLANK) & ~np.isnat(part.time)
         self.metadata.exclude(f"{feature} rows with no known visit", ~is_owned)
         part = replace(part, visit=visit, patient=patient).only(is_owned & part.code.filled)
-        if self.has_instants and part.time is not None:
+        # A later result is read with its day instead, so that it cannot change what an earlier sample reads.
+        if self.has_instants and part.time is not None and feature != "measurements":
             self._extend_instants(part.visit, part.time)
         return part
 

@@ -11,20 +11,25 @@ import pyarrow.compute as pc
 
 from mlrl.arrays import Array
 from mlrl.sources.codes import Codes, code_of
-from mlrl.sources.column import BLANK_SPELLINGS, Column
+from mlrl.sources.column import BLANK_SPELLINGS, Column, DecimalMarks
 from mlrl.sources.measurements import FIELD
 from mlrl.sources.records import Metadata
 from mlrl.sources.scan import Cells
+from mlrl.sources.source import Source
 
 BLANK_TESTS = BLANK_SPELLINGS.filter(pc.not_equal(BLANK_SPELLINGS, "na"))  # which is sodium
 LONGEST_RESULT = 40  # characters; more is a comment
 LARGEST = 1e30
 SYNONYMS = {"pos": "positive", "+": "positive", "neg": "negative"}
+PLAIN_NUMBER = r"^[-+]?[\d.,' ]*\d\.?(e[-+]?\d+)?$"
+UNITS = (
+    "mg|g|kg|lbs?|mm|cm|m|in|ml|fl|pg|u|iu|s|sec|min|hrs|days|weeks|years|mmhg|kpa|bpm"  # besides those with / % or °
+)
 NUMBER = re.compile(
     r"(?:[<>=≤≥~]+|(?:less|greater) than)? ?"
     r"(?P<number>[-+]?[\d.,']*\d(?:e[-+]?\d+)?)"
-    r"(?: ?\(?(?:hh?|ll?|high|low|[*!]+)\)?| (?P<unit>\S*[a-z%]\S*)|(?P<joined_unit>[a-zμ%°]\S*))??"
-    r"(?: \(?(?:hh?|ll?|high|low|[*!]+)\)?)?"
+    rf"(?: ?(?P<unit>(?:[a-zμ#]*/[\da-zμ.^/]*[a-z]\d?|%|°[cf]|{UNITS}))| (?P<power>x?10\S*))?"
+    r"(?:[hl]{1,2}|[*!↑↓]+)?(?: [^\d+-]+)?"  # a flag or a remark, which changes nothing
 )
 BLOOD_PRESSURE = re.compile(r"(?P<systolic>[1-9]\d{1,2}) ?/ ?(?P<diastolic>[1-9]\d{1,2})(?: ?mm ?hg)?")
 
@@ -43,20 +48,76 @@ def codes_of_tests(test: Column) -> Column:
     return test.as_categories().map(lambda name: code_of(FIELD, name))
 
 
-def result_codes(cells: Cells, test: Column, unit: Column, headings: list[str], metadata: Metadata) -> list[Codes]:
-    """The results in the first of the columns `headings` that each row fills. `visit` is, for now, their row.
+class ResultReader:
+    """For the batches of one table. `headings` are all of its columns of results, which share one decimal mark."""
 
-    `test` is as `codes_of_tests` gives it. A row with no result gives none.
-    """
-    unit, parts = unit.map(plain_unit), []
-    waiting = np.ones(len(cells), bool)
-    for heading in headings:
-        rest, rows = cells.where(waiting), np.flatnonzero(waiting).astype(np.int32)
-        found, filled = _results(rest, heading, test[rows], unit[rows], metadata)
-        metadata.exclude("measurements rows with a blank code", filled & ~test.filled[rows])
-        parts += [replace(part, visit=rows[part.visit]).only(part.code.filled) for part in found]
-        waiting[rows[filled]] = False
-    return [part for part in parts if len(part)]
+    def __init__(self, headings: list[str], settings: Source, metadata: Metadata) -> None:
+        self.headings = headings
+        self.metadata = metadata
+        self.is_stated = settings.decimal_comma is not None
+        self.decimal_comma = settings.decimal_comma if self.is_stated else settings.conventions.decimal_comma
+        self._looked_at: Cells | None = None
+
+    def codes(self, cells: Cells, test: Column, unit: Column, headings: list[str] | None = None) -> list[Codes]:
+        """The results in the first of `headings`, or of all, that each row fills. Their `visit` is their row.
+
+        `test` is as `codes_of_tests` gives it. A row with no result gives none.
+        """
+        self._look_for_decimal_mark(cells)
+        unit, parts = unit.map(plain_unit), []
+        waiting = np.ones(len(cells), bool)
+        for heading in headings or self.headings:
+            rest, rows = cells.where(waiting), np.flatnonzero(waiting).astype(np.int32)
+            found, filled = self._column(rest, heading, test[rows], unit[rows])
+            self.metadata.exclude("measurements rows with a blank code", filled & ~test.filled[rows])
+            parts += [replace(part, visit=rows[part.visit]).only(part.code.filled) for part in found]
+            waiting[rows[filled]] = False
+        return [part for part in parts if len(part)]
+
+    def _look_for_decimal_mark(self, cells: Cells) -> None:
+        """A batch that does not show it has that of the batch before, or else the training data's."""
+        if not self.is_stated and cells is not self._looked_at:
+            self._looked_at = cells
+            texts = [heading for heading in self.headings if cells.is_text(heading)]
+            if self.decimal_comma or any(pc.any(pc.match_substring(cells.batch[name], ",")).as_py() for name in texts):
+                shown = DecimalMarks.of([cells[heading] for heading in texts]).decimal_comma
+                self.decimal_comma = self.decimal_comma if shown is None else shown
+        if self.decimal_comma is not None:
+            self.metadata.observe(decimal_comma=self.decimal_comma)
+
+    def _column(self, cells: Cells, heading: str, test: Column, unit: Column) -> tuple[list[Codes], Array]:
+        """One column's results, and a mask of the rows that fill it."""
+        decimal_comma = self.decimal_comma if cells.is_text(heading) else None
+        plain = None if decimal_comma else cells.typed(heading, pa.float64())
+        if plain is not None:
+            value = plain.to_numpy(zero_copy_only=False)
+            return [_numbers(value, test, unit)], np.isfinite(value)
+
+        column = cells[heading]
+        is_plain = pc.match_substring_regex(column.values, PLAIN_NUMBER, ignore_case=True)
+        written = np.flatnonzero(column.spread(~np.asarray(is_plain, bool), False)).astype(np.int32)
+        texts = Column.of(column[written].text())
+        readings = [_read(text) for text in texts.values.to_pylist()]
+        number, own_unit, suffix, diastolic = (
+            Column.of([reading[part] for reading in readings], texts.rows) for part in range(len(Reading._fields))
+        )
+        # Numbers are parsed together, so that those beside a bound or a flag follow the others' decimal mark.
+        plain_numbers = Column.of(pc.if_else(is_plain, column.values, None), column.rows, column.origin)
+        value, written_value = np.split(
+            Column.concatenate([plain_numbers, number]).numbers(decimal_comma), [len(column)]
+        )
+        in_words = np.flatnonzero(suffix.filled & ~number.filled).astype(np.int32)
+        unread = column.filled.sum() - np.isfinite(value).sum() - np.isfinite(written_value).sum() - len(in_words)
+        self.metadata.exclude("measurements rows whose result is a comment or unreadable", int(unread))
+
+        code = test[written].combine(suffix, lambda code, suffix: code and code + (suffix or ""))
+        from_text = [
+            _numbers(written_value, code, own_unit.otherwise(unit[written])),
+            _numbers(diastolic.numbers(), test[written].map(lambda code: f"{code} diastolic"), unit[written]),
+            Codes(in_words, code[in_words], np.full(len(in_words), np.nan, np.float32)),
+        ]
+        parts = [replace(part, visit=written[part.visit]) for part in from_text]
+        return [_numbers(value, test, unit), *parts], column.filled
 
 
 def plain_unit(unit: str) -> str | None:
@@ -64,47 +125,18 @@ def plain_unit(unit: str) -> str | None:
     return "".join(unicodedata.normalize("NFKC", unit).lower().replace("μ", "u").split()) or None
 
 
-def _results(cells: Cells, heading: str, test: Column, unit: Column, metadata: Metadata) -> tuple[list[Codes], Array]:
-    """One column's results, and a mask of the rows that fill it."""
-    plain = cells.typed(heading, pa.float64())
-    if plain is not None:
-        number = plain.to_numpy(zero_copy_only=False)
-        return [_numbers(number, test, unit)], np.isfinite(number)
-    column = cells[heading]
-    number = column.numbers()
-    rows = np.flatnonzero(column.filled & np.isnan(number)).astype(np.int32)
-    written = _written_results(Column.of(column[rows].text(), origin=column.origin), test[rows], unit[rows], metadata)
-    return [_numbers(number, test, unit), *(replace(part, visit=rows[part.visit]) for part in written)], column.filled
-
-
 def _numbers(number: Array, test: Column, unit: Column) -> Codes:
     rows = np.flatnonzero(np.abs(number) < LARGEST).astype(np.int32)
     return Codes(rows, test[rows], number[rows].astype(np.float32), unit=unit[rows])
-
-
-def _written_results(column: Column, test: Column, unit: Column, metadata: Metadata) -> list[Codes]:
-    if not len(column):
-        return []
-    readings = [_read(text) for text in column.values.to_pylist()]
-    number, own_unit, suffix, diastolic = (
-        Column.of(values, column.rows, column.origin) for values in zip(*readings, strict=True)
-    )
-    value, in_words = number.numbers(), suffix.filled & ~number.filled
-    metadata.exclude("measurements rows whose result is a comment or unreadable", np.isnan(value) & ~in_words)
-    code = test.combine(suffix, lambda code, suffix: code and code + (suffix or ""))
-    rows = np.flatnonzero(in_words).astype(np.int32)
-    return [
-        _numbers(value, code, own_unit.otherwise(unit)),
-        _numbers(diastolic.numbers(), test.map(lambda code: f"{code} diastolic"), unit),
-        Codes(rows, code[rows], np.full(len(rows), np.nan, np.float32)),
-    ]
 
 
 def _read(cell: str) -> Reading:
     """A bound, as in <0.2, is read as that number."""
     text = " ".join(unicodedata.normalize("NFKC", cell).lower().replace("\u2212", "-").split())
     if match := NUMBER.fullmatch(text):
-        return Reading(match["number"], plain_unit(match["unit"] or match["joined_unit"] or ""))
+        return Reading(
+            match["number"], plain_unit(match["unit"] or (match["power"] if "/" in (match["power"] or "") else ""))
+        )
     match = BLOOD_PRESSURE.fullmatch(text)
     if match and int(match["systolic"]) > int(match["diastolic"]):
         return Reading(match["systolic"], suffix=" systolic", diastolic=match["diastolic"])

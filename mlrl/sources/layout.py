@@ -16,6 +16,7 @@ from mlrl.sources.settings import Feature, Names
 
 FLAGS = ("died", "inpatient", "planned")
 LISTS = ("code", "value", "unit", "name")
+TIMES = ("admitted", "discharged", "death_date", "time")  # each may be a column of dates and one of clock times
 HAVE_VALUES = ("measurements", "demographics", "encounter")
 OUTCOMES = ("died", "death_date", DESTINATION, "observed_until")
 NULLS = ("", "~", "null")
@@ -64,15 +65,25 @@ class Entry(Part):
                 raise ValueError(f"{role} is no role here. Use {', '.join(cls.roles)}")
             if isinstance(heading, Mapping) and role not in FLAGS:
                 raise ValueError(f"{role} takes a heading; only {', '.join(FLAGS)} can be given by value")
-            if isinstance(heading, list) and not (role in LISTS and heading):
-                raise ValueError(f"{role} takes one heading")
+            if isinstance(heading, list) and not ((role in LISTS and heading) or (role in TIMES and len(heading) == 2)):
+                raise ValueError(f"{role} takes one heading" + ", or a date's and a time's" * (role in TIMES))
             checked[role] = Flag.model_validate(heading) if isinstance(heading, Mapping) else heading
         return {role: None if heading in NULLS else heading for role, heading in checked.items()}
 
     def heading(self, role: str) -> str:
         """Empty for a role that is not read."""
         given = self.columns.get(role, role if role in self.roles else None)
-        return given.column if isinstance(given, Flag) else str(given or "")
+        if isinstance(given, list):
+            return " and ".join(given)
+        return given.column if isinstance(given, Flag) else given or ""
+
+    def split_times(self) -> dict[str, list[str]]:
+        """The two columns behind each `heading` that stands for a date and a clock time."""
+        return {
+            self.heading(role): given
+            for role, given in self.columns.items()
+            if role in TIMES and isinstance(given, list)
+        }
 
     def named(self) -> Iterator[tuple[str, str]]:
         """Each heading that the entry spells out, with the key that does."""
@@ -135,7 +146,7 @@ class EventsEntry(Entry):
             raise ValueError(f"a cell of {self.feature} holds one value, so it takes no separator")
         if self.icd_version and self.feature not in ("diagnoses", "procedures"):
             raise ValueError(f"{self.feature} have no icd_version")
-        lists = [given for given in self.columns.values() if isinstance(given, list)]
+        lists = [given for role, given in self.columns.items() if role in LISTS and isinstance(given, list)]
         if len(set(map(len, lists))) > 1:
             raise ValueError("its lists of headings must be equally long")
         if self.feature in HAVE_VALUES and isinstance(self.columns.get("code", []), str) and len(self.slots()) > 1:
@@ -214,7 +225,7 @@ class Layout(Part):
         """As plain values, with no folder of the user's."""
         saved = self.model_dump(mode="json", by_alias=True, exclude_defaults=True)
         for entry in [saved.get("patients"), saved["visits"], *saved.get("events", [])]:
-            if entry and (PurePath(entry["file"]).is_absolute() or entry["file"].startswith("~")):
+            if entry and (PurePath(entry["file"]).is_absolute() or entry["file"].startswith(("~", ".."))):
                 entry["file"] = PurePath(entry["file"]).name
         return saved
 

@@ -18,7 +18,7 @@ from mlrl.sources.column import BLANK, Column
 from mlrl.sources.dates import StreamedDates, parse_dates
 from mlrl.sources.endings import ending_in_words
 from mlrl.sources.features import CodeReader
-from mlrl.sources.lab_results import codes_of_tests, result_codes
+from mlrl.sources.lab_results import ResultReader, codes_of_tests
 from mlrl.sources.measurements import FIELD
 from mlrl.sources.meds_visits import Events, group_into_visits
 from mlrl.sources.mimic import GROUPS, PLANNED_ADMISSIONS, MimicSource, groups_in, is_outpatient, recognise_mimic
@@ -94,11 +94,9 @@ class _Meds:
             "measurements": lambda: self._measurements(Owners(patients, visits)),
             "encounter": self._encounter,
         }
-        present = {feature: bool(self.kind[feature].any()) for feature in ("procedures", "drugs")}
+        present = {feature: bool(self.kind[feature].any()) for feature in ("diagnoses", "procedures", "drugs")}
         present |= {"measurements": self.has_results}
         empty = [feature for feature in present if not present[feature]]
-        if self.has_results and "all" in self.settings.features and not self.kind["diagnoses"].any():
-            empty.append("diagnoses")
         patients, visits = self._patients(), self._visits()
         return assemble(self.settings, patients, visits, readers, self.metadata, empty)
 
@@ -187,11 +185,12 @@ class _Meds:
 
     def _measurements(self, owners: Owners) -> Iterator[Codes]:
         dates = StreamedDates(self.settings, self.metadata)
+        results = ResultReader(RESULTS, self.settings, self.metadata)
         for batch in stream(self.shards, REQUIRED, [VISIT_ID, "unit", *RESULTS], encoding=self.settings.encoding):
             cells = batch.where(~batch["code"].matches(ANY_KIND))
             test, unit = codes_of_tests(cells["code"].map(_test_in)), cells["code"].map(_unit_in)
             owner, time = owners.find(cells, "hadm_id", "subject_id"), dates(cells, "time")
-            for codes in result_codes(cells, test, unit.otherwise(cells["unit"]), RESULTS, self.metadata):
+            for codes in results.codes(cells, test, unit.otherwise(cells["unit"])):
                 yield codes.owned_by(owner, time)
 
     def _encounter(self) -> list[Codes]:

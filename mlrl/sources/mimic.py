@@ -19,7 +19,7 @@ from mlrl.sources.dates import StreamedDates, parse_dates
 from mlrl.sources.endings import ending_in_words
 from mlrl.sources.features import CodeReader
 from mlrl.sources.folders import find_table, need_table
-from mlrl.sources.lab_results import codes_of_tests, result_codes
+from mlrl.sources.lab_results import ResultReader, codes_of_tests
 from mlrl.sources.measurements import FIELD
 from mlrl.sources.owners import Owners
 from mlrl.sources.records import DESTINATION, Metadata, Patients, Records, Visits, make_patients, make_visits
@@ -170,10 +170,11 @@ class _Mimic:
         self._name_tests(FIELD)
         paths, dates = need_table(self.folder, "labevents", "hosp"), StreamedDates(self.settings, self.metadata)
         optional = ["subject_id", "storetime", "valuenum", "value", "valueuom"]
+        results = ResultReader(["valuenum", "value"], self.settings, self.metadata)
         for cells in stream(paths, ["hadm_id", "itemid", "charttime"], optional, **self._options):
             owner, taken = self._owner(cells), dates(cells, "charttime")
             known, test = np.fmax(taken, dates(cells, "storetime")), codes_of_tests(cells["itemid"])
-            for codes in result_codes(cells, test, cells["valueuom"], ["valuenum", "value"], self.metadata):
+            for codes in results.codes(cells, test, cells["valueuom"]):
                 yield replace(codes.owned_by(owner, known), taken=taken[codes.visit])
 
     def _events(self, feature: str, table: Table, codes: Codes, times: list[str]) -> list[Codes]:

@@ -16,7 +16,7 @@ from mlrl.sources.dates import EPOCHS, PLACEHOLDER_CELLS, StreamedDates, is_plac
 from mlrl.sources.endings import Ending, ending_in_words
 from mlrl.sources.features import CodeReader
 from mlrl.sources.folders import find_table, need_table
-from mlrl.sources.lab_results import codes_of_tests, result_codes
+from mlrl.sources.lab_results import ResultReader, codes_of_tests
 from mlrl.sources.mimic import recognise_mimic
 from mlrl.sources.omop_concepts import ConceptTable, concepts
 from mlrl.sources.owners import Owners
@@ -228,6 +228,7 @@ class _Omop:
         required = ["visit_occurrence_id", "measurement_concept_id", "measurement_date"]
         optional = ["person_id", "measurement_datetime", "unit_concept_id", "unit_source_value", *RESULTS]
         paths, dates = need_table(self.folder, "measurement"), StreamedDates(self.settings, self.metadata)
+        results = ResultReader(RESULTS, self.settings, self.metadata)
         for cells in stream(paths, required, optional, encoding=self.settings.encoding):
             test = codes_of_tests(concepts(cells["measurement_concept_id"]))
             unit = concepts(cells["unit_concept_id"]).otherwise(cells["unit_source_value"])
@@ -237,8 +238,7 @@ class _Omop:
             answer = concepts(cells["value_as_concept_id"]).map(
                 lambda concept: ANSWERS.get(concept, f"concept {concept}")
             )
-            results = cells.with_column("value_as_concept_id", answer.text())
-            for codes in result_codes(results, test, unit, RESULTS, self.metadata):
+            for codes in results.codes(cells.with_column("value_as_concept_id", answer.text()), test, unit):
                 yield codes.owned_by(owner, time)
 
 

@@ -26,16 +26,20 @@ class IdIndex:
         self.ids = ids
 
     def find(self, table: Table | Cells, name: str) -> tuple[Array, Array]:
-        """Where each row's id stands among the ids, or BLANK; and a mask of the rows that have an id."""
+        """Where each row's id stands among the ids, or BLANK; and a mask of the rows that have an id.
+
+        Databases write 0 or -1 for no id, so those are ids only if they are found.
+        """
         if isinstance(table, Cells) and self._numbers is not None:
-            numbers = table.typed(name, pa.int64())
-            if numbers is not None:
-                filled = np.asarray(numbers.is_valid())
-                return np.where(filled, self._numbers.get_indexer(numbers.fill_null(0).to_numpy()), BLANK), filled
+            typed = table.typed(name, pa.int64())
+            if typed is not None:
+                filled, numbers = np.asarray(typed.is_valid()), typed.fill_null(0).to_numpy()
+                position = np.where(filled, self._numbers.get_indexer(numbers), BLANK)
+                return position, (position != BLANK) | ((numbers != 0) & (numbers != -1))
         column = table[name].ids(optional=True)
         position = column.spread(self._positions(column.values), BLANK)
         column.check(position == AMBIGUOUS, "could be either of two ids. Spell the ids alike in each file.")
-        return position, column.filled
+        return position, (position != BLANK) | (column.filled & ~column.among([0, -1]))
 
     @property
     def is_unique(self) -> bool:

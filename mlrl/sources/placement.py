@@ -1,6 +1,7 @@
 """Which visit each event belongs to, and when it became known."""
 
 from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from mlrl.arrays import Array, time_keys
 from mlrl.sources.codes import Codes
 from mlrl.sources.column import BLANK
 from mlrl.sources.records import Visits
-from mlrl.sources.times import NO_TIME, SECOND, day_of, end_of_day, known_at
+from mlrl.sources.times import NO_TIME, end_of_day, known_at
 
 BILLED = ("diagnoses", "procedures")  # these are coded when the visit is closed, and their clock times say little
 
@@ -28,7 +29,7 @@ class Placement:
         if part.time is None:
             return visit, self.ended[visit]
         if part.patient is not None:
-            visit = self._joined(visit, part.patient, part.time, by_day=feature in BILLED)
+            visit = self._joined(visit, part.patient, part.time, is_billed=feature in BILLED)
         if feature not in BILLED:
             return visit, self._own_time(visit, part.time)
         is_later = (visit == BLANK) | (part.time > end_of_day(self.ended)[visit])
@@ -36,7 +37,7 @@ class Placement:
 
     def of_results(self, visit: Array, patient: Array, time: Array) -> tuple[Array, Array]:
         """A result that comes after its visit's end, as is usual for outpatients, belongs to when it came."""
-        visit = self._joined(np.where(time > self.ended[visit], BLANK, visit), patient, time, by_day=False)
+        visit = self._joined(np.where(time > self.ended[visit], BLANK, visit), patient, time, is_billed=False)
         return visit, self._own_time(visit, time)
 
     def _own_time(self, visit: Array, time: Array) -> Array:
@@ -44,35 +45,47 @@ class Placement:
         # An event that is dated only to its visit's last day lies within that visit.
         return np.where(time > visit_end, own, np.fmin(own, visit_end))
 
-    def _joined(self, visit: Array, patient: Array, time: Array, by_day: bool) -> Array:
-        """Each event with no visit gets the one that it falls in. Of several, that is the one which ends last.
-
-        With `by_day`, it is enough to fall on one of the visit's days.
-        """
-        rows = np.flatnonzero(visit == BLANK)
-        if not len(rows):
-            return visit
-        patient, time = patient[rows], time[rows]
-        begun_by, not_ended_by = (end_of_day(time), day_of(time)) if by_day else (known_at(time),) * 2
-        starts, latest_ends, latest = self._spans
-        before = np.searchsorted(starts, time_keys(patient, begun_by), "right") - 1
-        inside = (before >= 0) & (latest_ends[before] >= time_keys(patient, not_ended_by))
+    def _joined(self, visit: Array, patient: Array, time: Array, is_billed: bool) -> Array:
+        """Each event with no visit gets the stay that it falls in, or else such an outpatient visit."""
         joined = visit.copy()
-        joined[rows[inside]] = latest[before[inside]]
+        for inpatient in (True, False):
+            rows = np.flatnonzero(joined == BLANK)
+            if not len(rows):
+                break
+            # A billed code may carry its visit's first day, or its last, in place of a time.
+            bounds = (end_of_day(time[rows]), time[rows]) if is_billed else (known_at(time[rows]),) * 2
+            joined[rows] = self._spans[inpatient].holding(*(time_keys(patient[rows], bound) for bound in bounds))
         return joined
 
     @cached_property
-    def _spans(self) -> tuple[Array, Array, Array]:
-        """In the order of admission: the key of each start, that of the latest end so far, and the visit with it."""
+    def _spans(self) -> dict[bool, "_Spans"]:
+        """Of the stays, and of the other visits."""
         visits = self.visits
-        starts = time_keys(visits.patient, visits.admitted)
-        order = np.lexsort((visits.inpatient, starts))
-        ends = time_keys(visits.patient, self.ended)[order]
-        # A stay with no discharge ends with the next, or a blank would swallow all of the patient's later events.
-        stays = np.flatnonzero(visits.inpatient[order])
-        before_next = time_keys(visits.patient, visits.admitted - SECOND)[order[stays[1:]]]
-        is_open = np.isnat(self.ended[order[stays[:-1]]])
-        ends[stays[:-1]] = np.where(is_open, np.minimum(ends[stays[:-1]], before_next), ends[stays[:-1]])
-        latest_ends = np.maximum.accumulate(ends)
-        holder = np.maximum.accumulate(np.where(ends == latest_ends, np.arange(len(ends)), 0))
-        return starts[order], latest_ends, order[holder]
+        starts, ends = time_keys(visits.patient, visits.admitted), time_keys(visits.patient, self.ended)
+        # A stay with no discharge ends with the next visit, or a blank would swallow all of the patient's later events.
+        is_open, in_order = np.isnat(self.ended), np.append(np.sort(starts), np.iinfo(np.int64).max)
+        next_start = in_order[np.searchsorted(in_order, starts[is_open], "right")]
+        ends[is_open] = np.minimum(ends[is_open], next_start - 1)
+        return {kind: _Spans.of(np.flatnonzero(visits.inpatient == kind), starts, ends) for kind in (True, False)}
+
+
+class _Spans(NamedTuple):
+    """Some visits in the order of admission, with times as `time_keys`."""
+
+    starts: Array
+    latest_ends: Array  # among the visits so far
+    latest: Array  # the visit with that end
+
+    @classmethod
+    def of(cls, rows: Array, starts: Array, ends: Array) -> Self:
+        rows = rows[np.argsort(starts[rows], kind="stable")]
+        latest_ends = np.maximum.accumulate(ends[rows])
+        holder = np.maximum.accumulate(np.where(ends[rows] == latest_ends, np.arange(len(rows)), 0))
+        return cls(starts[rows], latest_ends, rows[holder])
+
+    def holding(self, begun_by: Array, not_ended_before: Array) -> Array:
+        """The visit that lies so, or BLANK. Of several, it is the one which ends last."""
+        if not len(self.starts):
+            return np.full(len(begun_by), BLANK)
+        before = np.searchsorted(self.starts, begun_by, "right") - 1
+        return np.where((before >= 0) & (self.latest_ends[before] >= not_ended_before), self.latest[before], BLANK)

@@ -46,12 +46,15 @@ class Cells:
             return Column.constant(None, len(self))
         return _as_column(_encoded(self.batch[name], name), f"{self.origin}, column {name}", blanks)
 
+    def is_text(self, name: str) -> bool:
+        return name in self and self.batch[name].type in (pa.string(), pa.large_string())
+
     def typed(self, name: str, kind: pa.DataType) -> pa.Array | None:
         """The short cut for a column of integers, floats or times that are all stored or spelled plainly; else None."""
         if name not in self:
             return pa.nulls(len(self), kind)
         cells = self.batch[name]
-        if pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type):
+        if self.is_text(name):
             cells = pc.if_else(pc.equal(cells, ""), None, cells)
         elif not _holds(cells.type, kind):
             return None
@@ -65,6 +68,9 @@ class Cells:
         """NaN where a cell is no number."""
         plain = self.typed(name, pa.float64())
         return self[name].numbers() if plain is None else plain.to_numpy(zero_copy_only=False)
+
+    def blank_rows(self) -> int:
+        return int((~np.logical_or.reduce([self[name].filled for name in self.batch.schema.names])).sum())
 
     def with_column(self, name: str, cells: pa.Array) -> "Cells":
         columns = dict(zip(self.batch.schema.names, self.batch.columns, strict=True))
@@ -120,18 +126,28 @@ def stream(
     remedy: Remedy = "",
     bare_tabs: bool = False,
     frame_name: str = "The frame",
+    parts_agree: bool = False,
 ) -> Generator[Cells, None, None]:
-    """The named columns, whatever their letter case, in bounded batches. A long read shows its progress."""
+    """The named columns, whatever their letter case, in bounded batches. A long read shows its progress.
+
+    With `parts_agree`, a part that lacks an optional column of another is refused.
+    """
     wanted = Wanted(by_name(required), by_name(optional), remedy, bare_tabs)
     if isinstance(source, pd.DataFrame):
         parts = [(frame_name, frame_batches(source, wanted, frame_name))]
     else:
         paths = [source] if isinstance(source, Path) else source
         parts = [(path.name, file_batches(path, wanted, encoding)) for path in paths]
+    first: tuple[str, set[str]] | None = None  # that part, and its columns
     with tqdm(desc=f"Reading {parts[0][0]}", unit=" rows", unit_scale=True, delay=5, leave=False) as progress:
         for origin, batches in parts:
             with closing(batches):  # so that a refusal stops Arrow's threads
                 for batch in batches:
+                    first = first or (origin, set(batch.schema.names))
+                    if parts_agree and (odd := first[1] ^ set(batch.schema.names)):
+                        raise MlrlError(
+                            f"Of {first[0]} and {origin}, only one has a column {min(odd)}. Name them alike."
+                        )
                     progress.update(batch.num_rows)
                     yield Cells(batch, origin, tuple(wanted.unused))
 

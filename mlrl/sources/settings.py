@@ -18,6 +18,7 @@ class Conventions(Settings):
     """What a whole file shows about its spelling, and one patient's rows may not. None where it showed nothing."""
 
     day_first: bool | None = None
+    decimal_comma: bool | None = None  # in the results of tests
     icd_version: Literal[9, 10] | None = None
     dotted_codes: bool | None = None  # only codes with a dot are finer than their category
     marks_admissions: bool | None = None  # so that a visit with no admission event is outpatient

@@ -26,6 +26,7 @@ class Source(Settings):
     follow_up_days: PositiveInt | None = None
     encoding: str = "utf-8"
     day_first: bool | None = None
+    decimal_comma: bool | None = None
     pad_codes: bool = False
     require_visit_id: bool | None = None
     conventions: Conventions = Conventions()  # a saved model's, which settle what the data at hand leaves open

@@ -13,10 +13,10 @@ from pydantic import Field
 from pytorch_lightning.loggers import Logger
 
 from mlrl import __version__
-from mlrl.cohort.cohort import SMALLEST_GROUP, Cohort
+from mlrl.cohort.cohort import Cohort
 from mlrl.cohort.fingerprints import fingerprints
 from mlrl.cohort.splits import TEST, VAL
-from mlrl.config import A_FILE, NOT_THE_JOBS, RESULT_FILE, RESULT_FORMAT, shareable_settings
+from mlrl.config import A_FILE, NOT_THE_JOBS, RESULT_FILE, RESULT_FORMAT, SMALLEST_GROUP, shareable_settings
 from mlrl.data.datamodule import CohortDataModule
 from mlrl.errors import MlrlError, Settings
 from mlrl.evaluation.assessment import assess, predictions_table
