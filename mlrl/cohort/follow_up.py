@@ -78,6 +78,10 @@ def _found_in(records: Records, outcome: Followed | None) -> End:
         return End(NO_TIME, "as its dates are shifted" if metadata.dated else "as it has no dates")
     dates = np.concatenate([visits.admitted, visits.discharged])
     end = End(last_usual_day(dates), "the last date in the records, strays aside")
+    if outcome == "death":
+        # Deaths may be followed for longer than visits, and be few beside them without being strays.
+        with_deaths = np.concatenate([dates[day_of(dates) <= end.day], death])
+        end = end._replace(day=last_usual_day(with_deaths, _most_strays(len(death[~np.isnat(death)]))))
     until = records.patients.observed_until
     observed = last_usual_day(until[until <= np.datetime64("today")])
     if observed > end.day:
@@ -86,9 +90,6 @@ def _found_in(records: Records, outcome: Followed | None) -> End:
     if outcome == "admission":
         return _while_admissions_go_on(visits.admitted[visits.inpatient], end)
     if outcome == "death":
-        # Deaths may be followed for longer than visits, and be few beside them without being strays.
-        with_deaths = np.concatenate([dates[day_of(dates) <= end.day], death])
-        end = end._replace(day=last_usual_day(with_deaths, _most_strays(len(death[~np.isnat(death)]))))
         return _while_deaths_go_on(death[~_died_in_hospital(records)], left, end)
     if outcome == "death_in_hospital":
         return _while_deaths_go_on(left[visits.died], left, end)

@@ -23,11 +23,11 @@ LARGEST = 1e30
 SYNONYMS = {"pos": "positive", "+": "positive", "neg": "negative"}
 PLAIN_NUMBER = r"^[-+]?[\d.,' ]*\d\.?(e[-+]?\d+)?$"
 UNITS = (
-    "mg|g|kg|lbs?|mm|cm|m|in|ml|fl|pg|u|iu|s|sec|min|hrs|days|weeks|years|mmhg|kpa|bpm"  # besides those with / % or °
+    "mm ?hg|mg|g|kg|lbs?|mm|cm|m|in|ml|fl|pg|u|iu|s|sec|min|hrs|days|weeks|years|kpa|bpm"  # besides those with / % or °
 )
 NUMBER = re.compile(
-    r"(?:[<>=≤≥~]+|(?:less|greater) than)? ?"
-    r"(?P<number>[-+]?[\d.,']*\d(?:e[-+]?\d+)?)"
+    r"(?:[<>=≤≥~]+|(?:less|greater) than|about)? ?"
+    r"(?P<number>[-+]?(?:\d{1,3}(?: \d{3})* )??[\d.,']*\d(?:e[-+]?\d+)?)"
     rf"(?: ?(?P<unit>(?:[a-zμ#]*/[\da-zμ.^/]*[a-z]\d?|%|°[cf]|{UNITS}))| (?P<power>x?10\S*))?"
     r"(?:[hl]{1,2}|[*!↑↓]+)?(?: [^\d+-]+)?"  # a flag or a remark, which changes nothing
 )
@@ -45,7 +45,7 @@ class Reading(NamedTuple):
 
 def codes_of_tests(test: Column) -> Column:
     """As in measurement:creatinine."""
-    return test.as_categories().map(lambda name: code_of(FIELD, name))
+    return test.as_categories().map(lambda name: code_of(FIELD, unicodedata.normalize("NFKC", name).rstrip(".")))
 
 
 class ResultReader:
@@ -94,7 +94,7 @@ class ResultReader:
             return [_numbers(value, test, unit)], np.isfinite(value)
 
         column = cells[heading]
-        is_plain = pc.match_substring_regex(column.values, PLAIN_NUMBER, ignore_case=True)
+        is_plain = pc.match_substring_regex(pc.utf8_normalize(column.values, "NFKC"), PLAIN_NUMBER, ignore_case=True)
         written = np.flatnonzero(column.spread(~np.asarray(is_plain, bool), False)).astype(np.int32)
         texts = Column.of(column[written].text())
         readings = [_read(text) for text in texts.values.to_pylist()]
