@@ -323,6 +323,9 @@ def test_the_padded_values_give_what_the_flat_ones_do(trained_on_values, extract
     assert (batch.value_mask.sum() == len(batch.measured)) and not (batch.value_mask & ~batch.code_mask).any()
     padded = (embedding(batch.codes, batch.values) * batch.code_mask[..., None]).sum(2)
     assert torch.allclose(batch.unpad(padded), embedding.sum_by_visit(batch)[batch.step_visit], atol=1e-5)
+    linear = torch.nn.Linear(padded.shape[-1], 5, bias=False)
+    table, rows = embedding.of_batch(batch).through(linear)
+    assert torch.allclose(table[rows], linear(embedding(batch.tokens, batch.token_values)), atol=1e-5)
     again = Batch.from_padded(batch.codes, batch.code_mask, batch.visit_mask, values=batch.values)
     assert torch.equal(again.values, batch.values)
 

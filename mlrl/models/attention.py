@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from mlrl.data.batch import Batch, Groups
 from mlrl.errors import MlrlError
 from mlrl.models.attention_kernel import attend_in_chunks
+from mlrl.models.embedding import BatchEmbedding
 from mlrl.models.layers import pool
 from mlrl.models.leave_one_out import sums_without_each_code
 from mlrl.models.ops import Linear, full_precision, linear, rows_per_product
@@ -62,11 +63,11 @@ class CodeAttention(nn.Module):
         self.w_o = Linear(width, width, bias=False)
         self.w_c = Linear(width, width)
 
-    def forward(self, embeddings: Tensor, rows: Tensor, batch: Batch) -> Tensor:
-        """Each code's joined heads [K, width], from its row [K] of `embeddings`."""
-        attend = attend_in_chunks if embeddings.is_cpu else attend_within_sets
-        # Q, K and V depend on the code alone, so each distinct code is projected once.
-        return attend(self.qkv(embeddings), rows, batch.visit_groups, self.heads)
+    def forward(self, embeddings: BatchEmbedding, batch: Batch) -> Tensor:
+        """Each code's joined heads [K, width]."""
+        table, rows = embeddings.through(self.qkv)
+        attend = attend_in_chunks if table.is_cpu else attend_within_sets
+        return attend(table, rows, batch.visit_groups, self.heads)
 
     def sum_codes(self, joined: Tensor, batch: Batch) -> Tensor:
         """The sum of ReLU(W_c W_O joined + b_c) over each visit's codes: [V, width]."""
@@ -82,11 +83,10 @@ class CodeAttention(nn.Module):
             visits.index_add_(0, owner, full_precision(codes))
         return visits
 
-    def sums_without_each_code(self, embeddings: Tensor, rows: Tensor, batch: Batch) -> Tensor:
-        """[K, width], from the arguments of `forward`."""
-        return sums_without_each_code(
-            self.qkv(embeddings), rows, batch, self.heads, self._both_weights(), self.w_c.bias
-        )
+    def sums_without_each_code(self, embeddings: BatchEmbedding, batch: Batch) -> Tensor:
+        """[K, width]"""
+        table, rows = embeddings.through(self.qkv)
+        return sums_without_each_code(table, rows, batch, self.heads, self._both_weights(), self.w_c.bias)
 
     def _both_weights(self) -> Tensor:
         """Nothing nonlinear lies between W_O and W_c, so their product does the work of both."""

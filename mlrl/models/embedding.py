@@ -1,6 +1,8 @@
 """The layer through which every neural model reads codes."""
 
 import math
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
@@ -8,6 +10,7 @@ from torch import Tensor, nn
 from mlrl.cohort.vocabulary import UNKNOWN, Vocabulary
 from mlrl.data.batch import Batch
 from mlrl.models.layers import sum_rows
+from mlrl.models.ops import full_precision
 
 TERMS = 7  # see `course_terms`
 
@@ -45,22 +48,15 @@ class CodeEmbedding(nn.Module):
         """Vocabulary entries of any shape, with their `values`, to [..., width]. Padding gets a vector too."""
         vectors = self.look_up(codes.flatten())
         if values is not None and self.directions is not None:
-            vectors = vectors + self._moves(codes.flatten(), values.flatten(0, -2))
+            vectors = vectors + self.moves(codes.flatten(), values.flatten(0, -2), self.directions)
         return vectors.view(*codes.shape, self.weight.shape[1])
 
     def look_up(self, codes: Tensor) -> Tensor:
         """[N] entries to [N, width], as they are with no numbers."""
         return self.weight.index_select(0, codes)
 
-    def distinct(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """The batch's different vectors, and each code's row [K] among them. A code with numbers has its own."""
-        vectors = self.look_up(batch.distinct_tokens)
-        if self.directions is None:
-            return vectors, batch.token_rank
-        measured = batch.measured
-        own = self(batch.tokens[measured], batch.token_values[measured])
-        own_rows = len(vectors) + torch.arange(len(measured), device=measured.device)
-        return torch.cat([vectors, own]), batch.token_rank.index_put((measured,), own_rows)
+    def of_batch(self, batch: Batch) -> "BatchEmbedding":
+        return BatchEmbedding(self, batch)
 
     def sum_by_visit(self, batch: Batch, dropout: float = 0.0) -> Tensor:
         """[V, width]: the sum of each visit's code vectors. In training, `dropout` of the codes are left out."""
@@ -87,12 +83,33 @@ class CodeEmbedding(nn.Module):
             include_last_offset=True,
         )
 
-    def _moves(self, codes: Tensor, values: Tensor) -> Tensor:
-        assert self.directions is not None
-        terms = course_terms(values).to(self.directions.dtype)
-        return nn.functional.embedding_bag(
-            self.direction_rows[codes], self.directions, mode="sum", per_sample_weights=terms
-        )
+    def moves(self, codes: Tensor, values: Tensor, directions: Tensor) -> Tensor:
+        """[N, any]: what the numbers of N codes add, under these `directions` or a linear map of them."""
+        terms = course_terms(values).to(directions.dtype)
+        return nn.functional.embedding_bag(self.direction_rows[codes], directions, mode="sum", per_sample_weights=terms)
+
+
+@dataclass(frozen=True)
+class BatchEmbedding:
+    """The vectors of a batch's K codes, not yet written out."""
+
+    embedding: CodeEmbedding
+    batch: Batch
+
+    def through(self, linear: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor]:
+        """A table of their images under a linear map with no bias, and each code's row [K] of it.
+
+        The map is applied once to each distinct code and direction. Only a code with numbers gets a row of its own.
+        """
+        embedding, batch, measured = self.embedding, self.batch, self.batch.measured
+        table = linear(embedding.look_up(batch.distinct_tokens))
+        if embedding.directions is None:
+            return table, batch.token_rank
+        directions = full_precision(linear(embedding.directions))
+        moves = embedding.moves(batch.tokens[measured], batch.token_values[measured], directions)
+        own = table.index_select(0, batch.token_rank[measured]) + moves
+        own_rows = len(table) + torch.arange(len(measured), device=measured.device)
+        return torch.cat([table, own]), batch.token_rank.index_put((measured,), own_rows)
 
 
 def sum_by_visit(table: Tensor, rows: Tensor, batch: Batch, weights: Tensor | None = None) -> Tensor:

@@ -39,10 +39,10 @@ class MLRL(EncoderModel):
         return self.encode_history(self.encode_visits(batch), batch)
 
     def encode_visits(self, batch: Batch) -> Tensor:
-        # 1. Embed each code. Equal ones share a row of `embeddings`.
-        embeddings, rows = self.embedding.distinct(batch)
+        # 1. Embed each code.
+        embeddings = self.embedding.of_batch(batch)
         # 2. Multi-head self-attention among the codes of a visit: [K, width].
-        attended = self.code_attention(embeddings, rows, batch)
+        attended = self.code_attention(embeddings, batch)
         # 3. A visit is the sum of its codes' c = ReLU(W_c z + b_c): [V, width].
         return self.code_attention.sum_codes(attended, batch)
 
@@ -62,7 +62,7 @@ class MLRL(EncoderModel):
         """Encoding a visit again for each of its codes would cost the cube of its size."""
         if type(self) is not MLRL:  # a subclass may encode in another way
             return None
-        without_code = self.code_attention.sums_without_each_code(*self.embedding.distinct(batch), batch)
+        without_code = self.code_attention.sums_without_each_code(self.embedding.of_batch(batch), batch)
         return VisitVariants(self.encode_visits(batch), without_code, self._output_from)
 
     def _output_from(self, visits: Tensor, batch: Batch) -> Output:
