@@ -8,6 +8,7 @@ import pytest
 from helpers import MODELS, ROOT
 
 from mlrl import api
+from mlrl.stored import read_result, read_run
 
 INTERRUPTED = [
     "mlrl-1", "retain-2", "bilstm_att-1", "mlp-3", "transformer-1", "mlrl_plus-2",
@@ -51,3 +52,19 @@ def test_an_interrupted_run_goes_on_to_where_it_would_have_ended(folder):
     run, expected = api.train(f"resume=interrupted/{folder}"), stored(folder.partition("-")[0])
     assert run.predictions["probability"].tolist() == pytest.approx(expected["probability"].tolist(), abs=1e-3)
     assert api.NeuralModel.load_from_checkpoint(run.folder / "checkpoints/best.ckpt").hparams["model"]["name"] in folder
+
+
+def test_a_run_on_mimic_is_still_read_without_measurements_and_events_with_no_visit(tmp_path):
+    folder = tmp_path / "finished/lr"
+    run, result, cohort = (json.loads((folder / f"{name}.json").read_text()) for name in ("run", "result", "cohort"))
+    run["config"]["data"] |= {"name": "mimic4", "features": ["all"]}
+    for settings in (run["identity"]["settings"], result["settings"]):
+        settings |= {"data.name": "mimic4", "data.features": ["all"]}
+    cohort |= {"features": ["diagnoses", "labs"], "excluded": {"labs rows with no known visit": 3}}
+    for name, content in (("run", run), ("result", result), ("cohort", cohort)):
+        (folder / f"{name}.json").write_text(json.dumps(content))
+    run = read_run(folder)
+    assert run["config"]["data"]["features"] == ["diagnoses", "labs"] and run["config"]["data"]["require_visit_id"]
+    assert run["identity"]["settings"] == read_result(folder)["settings"]
+    assert run["identity"]["settings"]["data.require_visit_id"]
+    assert api.load(folder)._saved.card.tokenizer.requires_visit_id

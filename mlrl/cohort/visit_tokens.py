@@ -71,8 +71,10 @@ class VisitTokens:
             Column.of(courses.tokens).positions_in(ordered),
         )
         codes, offsets = distinct_by_row(selection.step, event_ids, len(selection.steps))
-        ids, is_test = np.empty(len(codes) + len(courses), np.int32), _is_test(np.diff(offsets), courses.sizes)
-        ids[~is_test], ids[is_test] = codes, test_ids[courses.test]
+        ids = codes
+        if len(courses):
+            ids, is_test = np.empty(len(codes) + len(courses), np.int32), _is_test(np.diff(offsets), courses.sizes)
+            ids[~is_test], ids[is_test] = codes, test_ids[courses.test]
         return cls(ordered, ids, offsets + courses.offsets, selection, event_ids, test_ids)
 
     @property
