@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import torch
 from extracts import courses_of, planted_extract, write_extract
-from helpers import MODELS, cohort_of, planted_table, quick, write_meds, write_tables
+from helpers import MODELS, cohort_of, interrupt, planted_table, quick, write_meds, write_tables
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -315,6 +315,12 @@ def test_every_model_learns_from_values_though_some_are_wild(trained_on_values, 
     without = saved.predict(one | {"labs": one["labs"].query("TEST != 'Creatinine'")})["probability"][0]
     assert row["effect"] == pytest.approx(saved.predict(one)["probability"][0] - without, abs=1e-4)
     assert [row["first"], row["last"]] == pytest.approx(one["labs"]["RESULT"][:2].astype(float).tolist())
+
+
+def test_a_run_with_values_resumes_to_the_same_risks(trained_on_values, extract, tmp_path, monkeypatch):
+    interrupt(monkeypatch, [*write_extract(tmp_path, extract), END, *quick("mlrl", 5)], tmp_path / "run", 2)
+    resumed, unbroken = api.train(f"resume={tmp_path}/run"), trained_on_values("mlrl")
+    assert resumed.predictions["probability"].tolist() == pytest.approx(unbroken.predictions["probability"].tolist())
 
 
 def test_the_padded_values_give_what_the_flat_ones_do(trained_on_values, extract, tmp_path):

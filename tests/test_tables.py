@@ -134,6 +134,12 @@ def test_dates_that_change_nothing_need_not_be_named_and_lost_rows_are_pointed_o
     assert cohort.metadata.notes[0].startswith("25% of the rows of labs.csv are left out")
 
 
+def test_a_quoted_tilde_is_a_separator_and_no_null(tmp_path):
+    layout = 'patients: ~\nvisits: {file: visits.csv}\nevents: [{file: drugs.csv, feature: drugs, separator: "~"}]'
+    events = records_of(tmp_path, layout, visits=VISITS, drugs="visit_id,code\n1,a~ b~\n").events
+    assert events.code[events.feature.among(["drugs"])].text().to_pylist() == ["drug:a", "drug:b"]
+
+
 def test_parts_must_have_the_same_columns(tmp_path):
     parts = {"labs_1": EXTRACT["labs"], "labs_2": EXTRACT["labs"].rename(columns={"unit": "uom"})}
     with pytest.raises(MlrlError, match=r"labs_1\.csv and labs_2\.csv, only one has a column unit"):

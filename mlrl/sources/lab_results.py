@@ -22,13 +22,12 @@ LONGEST_RESULT = 40  # characters; more is a comment
 LARGEST = 1e30
 SYNONYMS = {"pos": "positive", "+": "positive", "neg": "negative"}
 PLAIN_NUMBER = r"^[-+]?[\d.,' ]*\d\.?(e[-+]?\d+)?$"
-UNITS = (
-    "mm ?hg|mg|g|kg|lbs?|mm|cm|m|in|ml|fl|pg|u|iu|s|sec|min|hrs|days|weeks|years|kpa|bpm"  # besides those with / % or °
-)
+# The units that may follow a number, besides those with a slash, a percent sign or a degree.
+UNITS = "mm ?hg|mg|g|kg|lbs?|mm|cm|m|in|ml|fl|pg|u|iu|s|sec|min|hrs|days|weeks|years|kpa|bpm"
 NUMBER = re.compile(
     r"(?:[<>=≤≥~]+|(?:less|greater) than|about)? ?"
     r"(?P<number>[-+]?(?:\d{1,3}(?: \d{3})* )??[\d.,']*\d(?:e[-+]?\d+)?)"
-    rf"(?: ?(?P<unit>(?:[a-zμ#]*/[\da-zμ.^/]*[a-z]\d?|%|°[cf]|{UNITS}))| (?P<power>x?10\S*))?"
+    rf"(?: ?(?P<unit>(?:[a-zμ#]*/[\da-zμ.^/]*[a-z]\d?|%|°[cf]|{UNITS}))| (?P<count_unit>x?10\S*/\S+)| x?10[*^]\d+)?"
     r"(?:[hl]{1,2}|[*!↑↓]+)?(?: [^\d+-]+)?"  # a flag or a remark, which changes nothing
 )
 BLOOD_PRESSURE = re.compile(r"(?P<systolic>[1-9]\d{1,2}) ?/ ?(?P<diastolic>[1-9]\d{1,2})(?: ?mm ?hg)?")
@@ -134,9 +133,7 @@ def _read(cell: str) -> Reading:
     """A bound, as in <0.2, is read as that number."""
     text = " ".join(unicodedata.normalize("NFKC", cell).lower().replace("\u2212", "-").split())
     if match := NUMBER.fullmatch(text):
-        return Reading(
-            match["number"], plain_unit(match["unit"] or (match["power"] if "/" in (match["power"] or "") else ""))
-        )
+        return Reading(match["number"], plain_unit(match["unit"] or match["count_unit"] or ""))
     match = BLOOD_PRESSURE.fullmatch(text)
     if match and int(match["systolic"]) > int(match["diastolic"]):
         return Reading(match["systolic"], suffix=" systolic", diastolic=match["diastolic"])

@@ -19,7 +19,6 @@ LISTS = ("code", "value", "unit", "name")
 TIMES = ("admitted", "discharged", "death_date", "time")  # each may be a column of dates and one of clock times
 HAVE_VALUES = ("measurements", "demographics", "encounter")
 OUTCOMES = ("died", "death_date", DESTINATION, "observed_until")
-NULLS = ("", "~", "null")
 
 
 def _lower(value: object) -> object:
@@ -37,7 +36,7 @@ class Part(Settings):
             raise ValueError(f"it needs keys, such as {keys[0]}: ...")
         if unknown := [key for key in values if key not in keys]:
             raise ValueError(f"{unknown[0]} is no key here. Use {', '.join(keys)}")
-        return {key: value for key, value in values.items() if value is not None and value not in NULLS}
+        return {key: value for key, value in values.items() if value is not None}
 
 
 class Flag(Part):
@@ -68,7 +67,7 @@ class Entry(Part):
             if isinstance(heading, list) and not ((role in LISTS and heading) or (role in TIMES and len(heading) == 2)):
                 raise ValueError(f"{role} takes one heading" + ", or a date's and a time's" * (role in TIMES))
             checked[role] = Flag.model_validate(heading) if isinstance(heading, Mapping) else heading
-        return {role: None if heading in NULLS else heading for role, heading in checked.items()}
+        return checked
 
     def heading(self, role: str) -> str:
         """Empty for a role that is not read."""
@@ -256,7 +255,11 @@ class Layout(Part):
 
 
 class _TextLoader(yaml.BaseLoader):
-    """Every value stays text, so that a heading such as NO or a code such as 01 is what it looks like."""
+    """Every value but null stays text, so that a heading such as NO or a code such as 01 is what it looks like."""
+
+    def construct_scalar(self, node: yaml.ScalarNode) -> Any:
+        is_quoted = bool(node.style)
+        return None if not is_quoted and node.value in ("", "~", "null") else super().construct_scalar(node)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
         keys = [key.value for key, _ in node.value]
