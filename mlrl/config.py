@@ -26,14 +26,8 @@ TRAINING_KEYS = ("optimizer", "trainer", "callbacks", "threshold", "calibrate", 
 # Of the `data` keys: those that shaped a trained model, and those that choose whom to test.
 FIXED_BY_TRAINING = ("code_level", "features", "max_visits", "max_vocabulary", "require_visit_id", "fold", "split_seed")
 SPLIT_KEYS = ("splits", "test_after")
-FEATURE_LISTS = (
-    "procedures",
-    "drugs",
-    "labs",
-    "measurements",
-    "demographics",
-    "encounter",
-)  # under a table's data.columns
+# The lists of further inputs under a table's data.columns.
+FEATURE_LISTS = ("procedures", "drugs", "labs", "measurements", "demographics", "encounter")
 
 
 def is_path_key(key: str) -> bool:

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
-from mlrl.arrays import Array, distinct_by_row, rows_by_key
+from mlrl.arrays import Array, distinct_by_row, offsets_of, rows_by_key
 from mlrl.cohort.courses import COUNT, COURSE, LAST, Courses
 from mlrl.cohort.steps import Steps
 from mlrl.cohort.vocabulary import Bins, bin_names
@@ -97,6 +97,10 @@ class VisitTokens:
             part = slice(start, start + TOKENS_AT_ONCE)
             counts += np.bincount(self.ids[part][chosen[part]], minlength=len(counts))
         return counts
+
+    def summed_by_step(self, by_token: Array) -> Array:
+        """From a number or a mask for each of `ids` to each step's total."""
+        return np.diff(offsets_of(by_token)[self.offsets])
 
     def values(self) -> Array:
         """[ids, COURSE] in the source's units; NaN for a plain code. A field's number is a course of one result."""

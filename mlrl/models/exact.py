@@ -35,8 +35,7 @@ class ExactModel(Model):
         self.register_buffer("used_numbers", torch.ones(quantities, len(NUMBERS), dtype=torch.bool), quantities > 0)
 
     def initialise(self, data: CohortDataModule) -> None:
-        if len(self.used_numbers):
-            self.used_numbers.copy_(torch.from_numpy(informative_numbers(data.train, self.vocabulary)))
+        self.used_numbers.copy_(torch.from_numpy(informative_numbers(data.train, self.vocabulary)))
 
     def fit(self, data: CohortDataModule) -> None:
         raise NotImplementedError

@@ -33,6 +33,8 @@ def informative_numbers(train: Histories, vocabulary: Vocabulary) -> Array:
     the other inputs.
     """
     shape = len(vocabulary.normal_scores), len(NUMBERS)
+    if not vocabulary.normal_scores:
+        return np.zeros(shape, bool)
     differing, present = np.zeros(shape), np.zeros(shape[0])
     for batch in train.take(np.arange(0, len(train), len(train) // SAMPLES_LOOKED_AT + 1)).batches():
         _, quantity, numbers = _by_sample_and_quantity(batch, vocabulary)

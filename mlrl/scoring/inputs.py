@@ -94,7 +94,7 @@ class Inputs:
 
     def unknown_counts(self, anchors: Anchors) -> Array:
         """For each anchor's history: its tokens that the model lacks, and its cells that are no code."""
-        by_step = self._summed_over_step(self.unknown)
+        by_step = self.tokens.summed_by_step(self.unknown)
         by_step[self.tokens.steps.of_visit] += self.records.visits.unread_codes
         return self._summed_up_to(self.tokens.steps.last_read(anchors), by_step)
 
@@ -116,11 +116,8 @@ class Inputs:
             Exclusion(f"samples whose last visit's {text}", f"the visit's {text}", mask) for text, mask in masks.items()
         ]
 
-    def _summed_over_step(self, by_token: Array) -> Array:
-        return np.diff(offsets_of(by_token)[self.tokens.offsets])
-
     def _summed_over_visit(self, by_token: Array) -> Array:
-        return self._summed_over_step(by_token)[self.tokens.steps.of_visit]
+        return self.tokens.summed_by_step(by_token)[self.tokens.steps.of_visit]
 
     def _summed_up_to(self, last: Array, by_step: Array) -> Array:
         """Over the history that ends at each of the steps `last`."""

@@ -5,7 +5,7 @@ from collections.abc import Collection
 import numpy as np
 import pandas as pd
 
-from mlrl.arrays import Array, distinct_by_row, offsets_of
+from mlrl.arrays import Array, distinct_by_row
 from mlrl.cohort.cohort import Cohort
 from mlrl.cohort.splits import TRAIN
 from mlrl.cohort.visit_tokens import Numbers, VisitTokens
@@ -13,7 +13,7 @@ from mlrl.errors import MlrlError
 from mlrl.scoring.card import ModelCard, Profile, Scale
 from mlrl.scoring.scales import fit_scale, fit_test_scale, is_rescaled, is_wild
 from mlrl.sources.codes import field_of
-from mlrl.sources.measurements import FIELD, tested_in
+from mlrl.sources.measurements import FIELD, is_test, tested_in
 from mlrl.sources.records import Records
 
 DIAGNOSIS_FIELDS = ("icd9", "icd10", "condition", "code")
@@ -35,12 +35,13 @@ def fit_profile(cohort: Cohort) -> Profile:
     """Of the cohort's training visits."""
     records, tokens, training = cohort.records, cohort.tokens, cohort.training_visits
     counts, steps = tokens.counts(tokens.steps.from_visits(training)), tokens.steps
-    has_diagnosis = np.diff(offsets_of(np.isin(tokens.fields, DIAGNOSIS_FIELDS)[tokens.ids])[tokens.offsets]) > 0
+    has_diagnosis = tokens.summed_by_step(np.isin(tokens.fields, DIAGNOSIS_FIELDS)[tokens.ids]) > 0
     coded = has_diagnosis[steps.of_visit[cohort.samples.last[cohort.rows(TRAIN)]]]
     is_known = np.isin(tokens.names.to_pylist(), cohort.vocabulary.tokens)
     is_result = np.array(tokens.fields, str) == FIELD
     counts[is_result & ~is_known] = 0  # as they may be a few patients' own words
-    tests, counted = set(kinds_of(tokens)[is_result]), set(kinds_of(tokens)[counts > 0])
+    kinds = kinds_of(tokens)
+    tests, counted = set(kinds[is_result]), set(kinds[counts > 0])
     shares = field_shares(tokens, comparable_steps(records, tokens, training))
     shares = {field: share for field, share in shares.items() if field in counted}
     numbers = {name: value[cohort.training_steps[step]] for name, (step, value) in tokens.numbers.items()}
@@ -51,7 +52,7 @@ def fit_profile(cohort: Cohort) -> Profile:
     scales = {name: (fit_test_scale if is_test(name) else fit_scale)(values) for name, values in measured.items()}
     commonest = np.argsort(-counts, kind="stable")[: min(PROFILED_TOKENS, np.count_nonzero(counts))]
     is_rare = (counts < RAREST_CHOICE) | ~is_known
-    with_rare_values = set(kinds_of(tokens)[(counts > 0) & is_rare])
+    with_rare_values = set(kinds[(counts > 0) & is_rare])
     not_choices = {*with_rare_values, *numbers, *tests, *FEATURE_OF_FIELD.values(), "sex"}
     return Profile.model_validate(
         {
@@ -65,10 +66,6 @@ def fit_profile(cohort: Cohort) -> Profile:
             "scales": {field: scale for field, scale in scales.items() if scale},
         }
     )
-
-
-def is_test(name: str) -> bool:
-    return name.startswith(f"{FIELD}:")
 
 
 def kind_of(name: str) -> str:

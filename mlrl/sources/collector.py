@@ -91,7 +91,7 @@ class Collector:
 
 
 def _order_by(first: Array, second: Array) -> Array:
-    """As np.lexsort, in a third of the time: two plain sorts of integers, which NumPy vectorises."""
+    """As np.lexsort, but faster: two plain sorts of integers, which NumPy vectorises."""
     by_second = np.argsort(second)
     rank = pd.factorize(first, sort=True)[0][by_second]
     return by_second[np.sort((rank << 32) + np.arange(len(rank))) & 0xFFFFFFFF]

@@ -1,6 +1,5 @@
 """Catching a layout that would silently lose a file's events, or read them before they were known."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import PurePath
 
@@ -60,10 +59,9 @@ def check_no_time_is_overlooked(entry: EventsEntry, files: ExtractFiles, owners:
     owner, visits = owners.find(cells, *files.headings_of_ids(entry)), owners.visits
     named, first_day, last_day = owner.visit != BLANK, day_of(visits.admitted), day_of(visits.discharged)
     for heading in (heading for heading in cells.unused if looks_like_dates(cells[heading])):
-        times = None
-        with suppress(MlrlError):
+        try:
             (times,) = parse_dates([cells[heading]], settings, Metadata())
-        if times is None:
+        except MlrlError:
             continue
         day, start, end = day_of(times), first_day[owner.visit], last_day[owner.visit]
         near_its_visit = named & (day >= start - DAY) & (day <= end + 30 * DAY)

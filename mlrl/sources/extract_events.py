@@ -59,10 +59,14 @@ class EventsReader:
     def _is_in_visits(self) -> bool:
         return self.entry.file == self.of_visits.entry.file
 
+    def _is_read(self, role: str) -> bool:
+        """Among the many columns of the visits' own file, only one that the entry names plays this role."""
+        return role in self.entry.columns or not self._is_in_visits
+
     @property
     def _time(self) -> str:
-        """Its heading. Among the many columns of the visits' own file, only one that the entry names is the time."""
-        return self.entry.heading("time") if "time" in self.entry.columns or not self._is_in_visits else ""
+        """Its heading."""
+        return self.entry.heading("time") if self._is_read("time") else ""
 
     def _owner(self, table: Table | Cells, ownership: Ownership) -> Owner:
         visit_id, patient_id = self.files.headings_of_ids(self.entry)
@@ -129,12 +133,12 @@ class EventsReader:
             for slot in slots:
                 named = cells.column(slot.code, BLANK_TESTS) if slot.code else Column.constant(slot.value, len(cells))
                 test = codes_of_tests(named)
-                unit = cells[slot.unit if "unit" in self.entry.columns or not self._is_in_visits else ""]
+                unit = cells[slot.unit if self._is_read("unit") else ""]
                 names.add(test, self._names(cells, slot))
                 yield from (part.owned_by(owner, time) for part in results.codes(cells, test, unit, [slot.value]))
 
     def _names(self, table: Table | Cells, slot: Slot) -> Column:
-        return table[slot.name if "name" in self.entry.columns or not self._is_in_visits else ""]
+        return table[slot.name if self._is_read("name") else ""]
 
     def _fields(self, table: Table, slot: Slot) -> list[Codes]:
         """Facts about a patient or a visit, such as weight or ward, each a number or a text."""

@@ -77,9 +77,13 @@ def token_of(code: str, unit: str | None) -> str:
     return f"{code} [{unit}]" if unit else code
 
 
+def is_test(token: str) -> bool:
+    return token.startswith(f"{FIELD}:")
+
+
 def tested_in(token: str) -> str:
     """The code of a measurement's test, without its unit or its result in words. Any other token stays as it is."""
-    return re.sub(r"( \[[^\]]*\]| = .*)$", "", token) if token.startswith(f"{FIELD}:") else token
+    return re.sub(r"( \[[^\]]*\]| = .*)$", "", token) if is_test(token) else token
 
 
 def names_of(tokens: Iterable[str], by_code: Mapping[str, str]) -> dict[str, str]:

@@ -42,12 +42,8 @@ DISCHARGED_TO_TEXT = ("discharged_to_source_value", "discharge_to_source_value")
 ADMITTED_FROM = ("admitted_from_concept_id", "admitting_source_concept_id")
 RESULT_AND_RANGE = ["value_as_number", "range_low", "range_high"]
 RESULTS = ["value_as_number", "value_as_concept_id", "value_source_value"]
-ANSWERS = {
-    "9191": "positive",
-    "45884084": "positive",
-    "9189": "negative",
-    "45878583": "negative",
-}  # SNOMED's and LOINC's
+# SNOMED's concepts and LOINC's.
+ANSWERS = {"9191": "positive", "45884084": "positive", "9189": "negative", "45878583": "negative"}
 GROUPS = ("race", "ethnicity")
 GROUP_NAMES = {
     "8527": "white",
