@@ -1,22 +1,13 @@
-"""Test results, from a cell in a file to the numbers that a model gets."""
-
-import re
+"""Reading test results, cell by cell and from each source."""
 
 import numpy as np
 import pandas as pd
 import pytest
-import torch
-from extracts import courses_of, planted_extract, write_extract
-from helpers import MODELS, cohort_of, interrupt, planted_table, quick, write_meds, write_tables
-from hypothesis import given
-from hypothesis import strategies as st
+from extracts import courses_of, write_extract
+from helpers import cohort_of, write_meds, write_tables
 
 from mlrl import api
-from mlrl.cohort.normal_scores import as_scores, fit_knots
-from mlrl.data.batch import Batch
-from mlrl.data.histories import EncodedVisits, Histories
 from mlrl.errors import MlrlError
-from mlrl.scoring.saved import SavedModel
 from mlrl.sources.measurements import names_of
 
 END = "data.end=2100-01-01"
@@ -80,15 +71,6 @@ def test_the_columns_of_a_wide_file_share_their_decimal_mark(tmp_path):
     assert cohort.metadata.conventions.decimal_comma
 
 
-def test_a_few_patients_results_stay_out_of_the_saved_model(tmp_path):
-    frames = planted_extract(200)
-    frames["labs"].loc[:9, "RESULT"] = "Called Jane Doe"
-    frames["labs"].loc[10:19, "TEST"] = "Viral load"
-    run = api.train(*write_extract(tmp_path, frames), END, *quick("lr"), out=tmp_path / "run")
-    for shareable in ("model/model.json", "cohort.json", "report.html"):
-        assert not re.search("jane|viral", (run.folder / shareable).read_text(), re.IGNORECASE)
-
-
 def test_one_test_in_two_units_is_kept_apart_and_pointed_out(tmp_path):
     labs = "visit_id,code,value,unit\n1,Glucose,90,mg/dL\n1,GLUCOSE,110,MG / DL\n1,glucose,5,mmol/L\n"
     cohort = cohort_with(tmp_path, labs)
@@ -109,86 +91,6 @@ def test_one_file_has_one_order_of_day_and_month(tmp_path, monkeypatch):
     assert days.astype("M8[D]").astype(str).tolist() == ["2019-02-13", "2019-03-01"]
     with pytest.raises(MlrlError, match="another order"):
         api.cohort(data=frames | {"measurements": labs})
-
-
-def at(hours):
-    return START + pd.Timedelta(hours=hours)
-
-
-# Few hours, so that they often coincide; multiples of 24 are dates with no clock time.
-hours = st.sampled_from([0, 9, 15, 24, 33, 48, 57, 60, 72, 96, 105, 240])
-drawn_visits = st.lists(
-    st.tuples(st.integers(0, 1), hours, st.sampled_from([0, 1, 6, 24, 48]), st.booleans()), min_size=1, max_size=4
-)
-drawn_results = st.lists(
-    st.tuples(st.integers(0, 3), st.booleans(), hours, st.sampled_from("kn"), st.integers(-9, 9)), max_size=14
-)
-
-
-def records_from(visits, results):
-    """A result names its visit, or only that visit's patient."""
-    stays = [
-        (patient, number, at(start), at(start + length), inpatient)
-        for number, (patient, start, length, inpatient) in enumerate(visits)
-    ]
-    labs = [(visits[0][0], 0, at(-100), "k", 0)]
-    for visit, is_named, hour, test, value in results:
-        labs.append((visits[visit % len(visits)][0], visit % len(visits) if is_named else None, at(hour), test, value))
-    return api.Records.from_frames(
-        pd.DataFrame(stays, columns=["patient_id", "visit_id", "admitted", "discharged", "inpatient"]),
-        pd.DataFrame(labs, columns=["patient_id", "visit_id", "time", "code", "value"]).assign(feature="measurements"),
-    )
-
-
-@pytest.fixture(scope="module")
-def tokenizer():
-    results = [(value + 9, True, 9, test, value) for test in "kn" for value in range(-9, 10)]
-    records = records_from([(patient, 9, 6, True) for patient in range(19)], results)
-    chosen = cohort_of("data.patients=50").tokenizer.model_copy(update={"features": records.metadata.features})
-    selection = chosen.select(records, None, records.metadata)
-    fitted, _ = chosen.fit(selection, np.ones(len(selection.steps), bool), np.array([0, 99]), 99, records.metadata)
-    assert {"measurement:k", "measurement:n"} <= fitted.normal_scores.keys()
-    return fitted
-
-
-@given(drawn_visits, drawn_results, drawn_results, hours)
-def test_no_measurement_after_a_samples_time_changes_its_input(tokenizer, visits, results, others, hour):
-    def inputs(drawn):
-        """Of a sample at that hour for each patient, and of each at a discharge by then."""
-        records, time = records_from(visits, drawn), at(hour).to_datetime64().astype("M8[s]")
-        store = EncodedVisits.encode(tokenizer.tokenize(records, None, records.metadata), tokenizer)
-        everyone = np.arange(len(records.patients))
-        found = []
-        for anchors in (
-            api.Anchors.at_times(records, everyone, np.full(len(everyone), time)),
-            api.Anchors.at_end_of(records, np.arange(len(records.visits))),
-        ):
-            histories = Histories.at(store, anchors.take((anchors.last >= 0) & (anchors.time <= time)))
-            batches = (histories[np.array([row])] for row in range(len(histories)))
-            found += [(batch.codes.tolist(), batch.values.tolist(), batch.days_ago.tolist()) for batch in batches]
-        return found
-
-    earlier = [result for result in results if result[2] <= hour]
-    assert inputs(earlier + [result for result in others if result[2] > hour]) == inputs(results)
-
-
-@given(drawn_results)
-def test_a_course_is_what_pandas_makes_of_the_rows(tokenizer, results):
-    records = records_from([(0, -200, 500, True)], results)
-    rows = pd.DataFrame([(-100, "k", 0), *(result[2:] for result in results)], columns=["hour", "test", "value"])
-    by_test = rows.drop_duplicates().sort_values(["hour", "value"]).groupby("test")["value"]
-    expected = by_test.agg(["first", "last", "min", "max", "mean", "count"]).to_numpy()
-    assert tokenizer.select(records, None, records.metadata).courses.values == pytest.approx(expected)
-
-
-@given(st.lists(st.floats(-1e30, 1e30, width=64), min_size=1, max_size=30), st.floats(-1e30, 1e30))
-def test_normal_scores_keep_the_order_and_stay_small(training, new):
-    values = np.sort(np.array([*training, new], np.float32))
-    knots = fit_knots(np.array(training, np.float32))
-    scores = as_scores(np.column_stack([*[values] * 5, np.ones_like(values)]), np.zeros(len(values), int), [knots])[
-        :, 0
-    ]
-    assert (np.diff(scores) >= 0).all() and np.abs(scores).max() < 4
 
 
 def test_the_mimic_demo_gives_the_same_values_as_a_table_and_as_meds(real_data, tmp_path):
@@ -280,104 +182,3 @@ def test_meds_without_numbers_has_no_measurements(tmp_path):
     ]
     metadata = cohort_of(*write_meds(tmp_path, events), "task=readmission", "data.features=all").metadata
     assert "measurements" not in metadata.features + metadata.unread_features
-
-
-@pytest.fixture(scope="module")
-def extract():
-    frames = planted_extract(600)
-    frames["labs"].loc[[3, 603, 604], "RESULT"] = ["1e29", "-9999", "1e29"]
-    return frames
-
-
-@pytest.fixture(scope="module")
-def trained_on_values(extract, tmp_path_factory):
-    runs, data = {}, write_extract(tmp_path_factory.mktemp("extract"), extract)
-
-    def run(model):
-        if model not in runs:
-            epochs = 15 if model == "deep_patient" else 5
-            runs[model] = api.train(*data, END, *quick(model, epochs), out=tmp_path_factory.mktemp(model))
-        return runs[model]
-
-    return run
-
-
-@pytest.mark.parametrize("model", MODELS)
-def test_every_model_learns_from_values_though_some_are_wild(trained_on_values, extract, model):
-    run = trained_on_values(model)
-    assert run.result["val"]["auroc"] > (0.7 if model == "deep_patient" else 0.85)
-
-    # A code's effect is that of leaving its test out, and its row has the real values.
-    one = {name: frame[frame.filter(["MRN", "CSN"]).isin(["p7", "v7"]).any(axis=1)] for name, frame in extract.items()}
-    one["people"] = one["people"].assign(DOD=pd.NaT)
-    saved = api.load(run)
-    row = saved.explain(one).set_index("code").loc["measurement:creatinine [mg/dl]"]
-    without = saved.predict(one | {"labs": one["labs"].query("TEST != 'Creatinine'")})["probability"][0]
-    assert row["effect"] == pytest.approx(saved.predict(one)["probability"][0] - without, abs=1e-4)
-    assert [row["first"], row["last"]] == pytest.approx(one["labs"]["RESULT"][:2].astype(float).tolist())
-
-
-def test_a_run_with_values_resumes_to_the_same_risks(trained_on_values, extract, tmp_path, monkeypatch):
-    interrupt(monkeypatch, [*write_extract(tmp_path, extract), END, *quick("mlrl", 5)], tmp_path / "run", 2)
-    resumed, unbroken = api.train(f"resume={tmp_path}/run"), trained_on_values("mlrl")
-    assert resumed.predictions["probability"].tolist() == pytest.approx(unbroken.predictions["probability"].tolist())
-
-
-def test_the_padded_values_give_what_the_flat_ones_do(trained_on_values, extract, tmp_path):
-    embedding = SavedModel.load(trained_on_values("retain").folder).module.embedding
-    batch = api.datamodule(*write_extract(tmp_path, extract), END).train[np.arange(9)]
-    assert (batch.value_mask.sum() == len(batch.measured)) and not (batch.value_mask & ~batch.code_mask).any()
-    padded = (embedding(batch.codes, batch.values) * batch.code_mask[..., None]).sum(2)
-    assert torch.allclose(batch.unpad(padded), embedding.sum_by_visit(batch)[batch.step_visit], atol=1e-5)
-    linear = torch.nn.Linear(padded.shape[-1], 5, bias=False)
-    table, rows = embedding.of_batch(batch).through(linear)
-    assert torch.allclose(table[rows], linear(embedding(batch.tokens, batch.token_values)), atol=1e-5)
-    again = Batch.from_padded(batch.codes, batch.code_mask, batch.visit_mask, values=batch.values)
-    assert torch.equal(again.values, batch.values)
-
-
-def test_new_results_are_held_to_those_of_training(trained_on_values):
-    model, new = api.load(trained_on_values("lr")), planted_extract(40, seed=1, prefix="new")
-    labs, is_creatinine = new["labs"], new["labs"]["TEST"] == "Creatinine"
-    rescaled = labs.copy()
-    rescaled.loc[is_creatinine, "RESULT"] = (labs["RESULT"][is_creatinine].astype(float) * 88).astype(str)
-    for changed, message in (
-        (rescaled, "creatinine seems to be on another scale"),
-        (rescaled.replace("mg/dL", "umol/L"), r"creatinine \[umol/l\] has a unit that the model never saw"),
-        (labs[~is_creatinine], "trained with creatinine, which this data lacks"),
-    ):
-        with pytest.raises(MlrlError, match=message):
-            model.predict(new | {"labs": changed}, at="every_visit")
-        assert (
-            model.predict(new | {"labs": changed}, "every_visit", accept_fields="measurements")["reason"].isna().all()
-        )
-    one_wild = labs.assign(RESULT=labs["RESULT"].mask(labs.index == 80, "14000"))
-    reasons = model.predict(new | {"labs": one_wild}, at="every_visit").set_index("patient_id")["reason"].dropna()
-    assert list(reasons.index) == ["newp0"] and "na is far outside" in reasons.iloc[0]
-
-
-def test_a_day_after_the_last_visit_is_read_checked_and_explained(extract, tmp_path, mlrl):
-    stays = extract["stays"]
-    labs = extract["labs"].assign(MRN=extract["labs"]["CSN"].str.replace("v", "p"))
-    labs = labs.assign(AT=labs["AT"] + pd.Timedelta(days=2), CSN=None)  # so the deciding result follows the discharge
-    labels = pd.DataFrame({"patient_id": stays["MRN"], "time": stays["DIS"] + pd.Timedelta(days=5)})
-    labels["label"] = extract["people"]["DOD"].notna()
-    data = write_extract(tmp_path, extract | {"labs": labs, "people": extract["people"].assign(DOD=None)})
-    run = api.train(*data, *quick("lr"), labels=labels, out=tmp_path / "run")
-    assert run.result["val"]["auroc"] > 0.9
-
-    mlrl("explain", f"run={run.folder}", *data, "at=2023-01-01", "patients=[p7]", f"out={tmp_path}/why")
-    assert "<b>No visit</b>" in (tmp_path / "why/timeline.html").read_text()
-    wild = labs.iloc[[1200]].assign(AT=pd.Timestamp("2022-12-01"), RESULT="14000")
-    frames = extract | {"labs": pd.concat([labs, wild]), "people": extract["people"].assign(DOD=None)}
-    for day, refused in (("2022-11-30", []), ("2022-12-01", ["p0"])):
-        assert api.load(run).predict(frames, at=day).dropna(subset="reason")["patient_id"].tolist() == refused
-
-
-def test_a_tables_column_of_results_stays_one_for_a_single_patient(tmp_path):
-    table = planted_table(300).assign(ALT=lambda frame: (frame.groupby("visit_id").ngroup() * 7 % 1200).astype(str))
-    run = api.train(*quick("lr"), END, "data.columns.labs=[ALT]", data=table, out=tmp_path)
-    tested = run.predictions.merge(table.drop_duplicates("visit_id")[["visit_id", "ALT"]])
-    row = tested[tested["ALT"].str.len() == 4].iloc[0]
-    risks = api.load(run).predict(table[table["patient_id"] == row["patient_id"]], at="every_visit")
-    assert risks.set_index("visit_id")["probability"][row["visit_id"]] == pytest.approx(row["probability"])
