@@ -20,7 +20,7 @@ parser.add_argument("run", type=Path, help="a run folder; its test patients with
 run = parser.parse_args().run
 model = SavedModel.load(run)
 data = read_run(run)["config"]["data"]
-inputs = Inputs.prepare(model, read_new_records(model.card, {"name": data["name"], "path": data["path"]})[0])
+inputs = Inputs.prepare(model, read_new_records(model, {"name": data["name"], "path": data["path"]})[0])
 tested = pd.read_parquet(run / "splits.parquet").query("split == 'test'")["patient_id"]
 histories, store = chosen_histories(inputs), inputs.store
 in_test = Column.of(inputs.records.patients.id).among(list(tested))[store.steps.patient[histories.last]]

@@ -14,6 +14,7 @@ from pathlib import Path
 import mlrl.sources.mimic  # noqa: F401 (it sets PyTorch's environment, and the reading time then holds no import)
 
 # isort: split
+import numpy as np
 from pytorch_lightning.callbacks import LambdaCallback
 
 from mlrl.commands.common import load_cohort, plain
@@ -45,7 +46,7 @@ with tempfile.TemporaryDirectory() as folder:
 epochs = [later - earlier for earlier, later in pairwise(ends)]
 epoch = statistics.mean(epochs[1:] or epochs)  # the first also warms up
 
-scored = Histories.ending_at(data.store, data.store.steps.last_read(cohort.samples)[:20_000])
+scored = Histories.at(data.store, cohort.samples).take(np.arange(min(len(cohort.samples), 20_000)))
 scoring = time.perf_counter()
 logits_of(model, scored)
 figures = {

@@ -6,7 +6,7 @@ defaults:
 
 run: ??? # a run folder, or its model/ folder
 out: ??? # a .csv or .parquet file
-at: latest_visit # or every_visit; for a model of task=labels, also a date
+at: latest_visit # or every_visit; in_hospital for a question at admission; a date for one on dates, or of task=labels
 accept_fields: [] # fields to take as they are, though missing or unlike the training data's
 
 hydra:

@@ -24,7 +24,7 @@ from mlrl.compose import prepare_plugins
 from mlrl.config import CONF
 from mlrl.errors import MlrlError, import_extra
 from mlrl.help import help_text
-from mlrl.overrides import explained, is_sweep, with_quotes
+from mlrl.overrides import explained, for_hydra, is_sweep
 from mlrl.plugins import load_plugins
 
 COMMANDS = {
@@ -94,7 +94,7 @@ def _run_command(command: str, arguments: list[str]) -> None:
         return
     if command != "train" and is_sweep(rest):  # each job would replace the last one's output
         raise MlrlError(f"Only train runs a sweep (-m). Run {command} once for each choice, with its own out.")
-    overrides = with_quotes(rest)
+    overrides = for_hydra(rest)
     _check_extras(overrides)
     prepare_plugins(overrides, config_dirs)
     # Hydra takes --config-dir only before or after all overrides.

@@ -17,7 +17,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from mlrl.config import CONF
 from mlrl.errors import MlrlError
-from mlrl.overrides import explained, key_of, with_quotes
+from mlrl.overrides import explained, for_hydra, key_of
 from mlrl.plugins import load_plugins, offer_default_configs
 
 
@@ -41,7 +41,7 @@ def composed(
     out: the folder, in place of hydra.run.dir.
     """
     with own_hydra(command, config_dirs):
-        quoted = with_quotes(overrides)
+        quoted = for_hydra(overrides)
         prepare_plugins(quoted, config_dirs)
         config = hydra.compose(command, quoted, return_hydra_config=True)
         load_plugins(config.plugins)  # an experiment's file may name those of its callbacks

@@ -120,7 +120,8 @@ def job_name(config: DictConfig) -> str:
 
 def features_named_in(columns: Mapping[str, Any]) -> Any:
     """The default of a table's data.features: diagnoses, and each feature for which data.columns lists a column."""
-    return OmegaConf.create(["diagnoses", *(feature for feature in FEATURE_LISTS if columns.get(feature))])
+    named = {*(role for role in columns if columns[role]), "encounter" if columns.get("inputs_at_admission") else None}
+    return OmegaConf.create(["diagnoses", *(feature for feature in FEATURE_LISTS if feature in named)])
 
 
 OmegaConf.register_new_resolver("job_name", lambda *, _root_: job_name(_root_), replace=True)

@@ -12,7 +12,7 @@ from omegaconf import OmegaConf
 
 from mlrl.compose import composed, own_hydra
 from mlrl.config import CONF, FIXED_BY_TRAINING, SPLIT_KEYS, TRAINING_KEYS
-from mlrl.overrides import with_quotes
+from mlrl.overrides import for_hydra
 
 GROUPS = ("data", "task", "model", "trainer", "callbacks", "logger", "experiment")
 _FIXED = tuple(f"data.{key}" for key in FIXED_BY_TRAINING)
@@ -56,7 +56,7 @@ def _groups_and_comments(
     """The options of each group that the command has, and the comment on each key of the files that it composes."""
     with own_hydra(command, config_dirs):
         loader = GlobalHydra.instance().config_loader()
-        defaults_list = loader.compute_defaults_list(command, with_quotes(overrides), RunMode.RUN)
+        defaults_list = loader.compute_defaults_list(command, for_hydra(overrides), RunMode.RUN)
         chosen = defaults_list.overrides.known_choices
         groups = {group: loader.get_group_options(group) for group in GROUPS if group in chosen}
     comments: dict[str, str] = {}

@@ -22,7 +22,7 @@ SIGNATURES = {
     RUN_FILE: r'\{\s*("format": \d+,\s*)?"identity": ',
     RESULT_FILE: r'\{\s*"format": \d+,\s*"(model|external)": ',
     FAILURE_FILE: FAILURE_HEADING,
-    "cohort.json": r'\{\s*"task": "[^"]*",\s*"synthetic": ',
+    "cohort.json": r'\{\s*"task": "([^"\\]|\\.)*",\s*"synthetic": ',
     "samples.parquet": "patient_id,visit_id,label,split,visits(,time)?$",
     "predictions.parquet": "patient_id,visit_id,split,label,probability(,sex,age_band(,group_[^,]*)*,time)?$",
     "curves.csv": "stage,epoch,train_loss",
@@ -93,7 +93,7 @@ def is_ours(path: Path, kind: str) -> bool:
             if path.suffix.lower() == ".parquet":
                 start = ",".join(pq.read_schema(file).names)
             else:
-                start = file.read(2048).decode("utf-8", "replace").replace("\r", "")
+                start = file.read(16_384).decode("utf-8", "replace").replace("\r", "")
     except (OSError, pa.ArrowException):
         return False
     return bool(re.match(SIGNATURES[kind], start, re.MULTILINE))

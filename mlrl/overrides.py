@@ -1,13 +1,22 @@
-"""Letting paths and headings be typed as they are. Hydra's grammar would need them in quotes within the shell's."""
+"""Letting paths and headings be typed as they are, where Hydra's grammar would need them in quotes within the shell's.
 
+A question's file, as in task=heart_failure.yaml, is turned into overrides here too.
+"""
+
+import json
 import re
 from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
+import yaml
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException, OverrideParseException
+from omegaconf import OmegaConf
 
 from mlrl.config import is_path_key
+from mlrl.errors import MlrlError
 
 FOLDER_KEYS = ("run", "runs", "out", "resume")
 
@@ -20,9 +29,44 @@ def key_of(override: str) -> str:
     return override.lstrip("+~").partition("=")[0]
 
 
-def with_quotes(arguments: Sequence[str]) -> list[str]:
-    """The arguments, with each value quoted that Hydra would refuse, or would not read as the path that it is."""
-    return [_quoted_override(argument, is_sweep(arguments)) for argument in arguments]
+def for_hydra(arguments: Sequence[str]) -> list[str]:
+    """The arguments, with each value quoted that Hydra would refuse, or would not read as the path that it is.
+
+    The keys of a question's file come first, so that any that is typed as well takes its place.
+    """
+    files = [argument for argument in arguments if re.fullmatch(r"task=.+\.ya?ml['\"]?", argument, re.IGNORECASE)]
+    typed = [_quoted_override(argument, is_sweep(arguments)) for argument in arguments if argument not in files]
+    first = next((place for place, argument in enumerate(typed) if "=" in argument and argument[0] != "-"), len(typed))
+    from_files = [override for file in files for override in _question_in(file.removeprefix("task=").strip("'\""))]
+    return [*typed[:first], *from_files, *typed[first:]]
+
+
+def _question_in(name: str) -> list[str]:
+    """The overrides that a YAML file of `task` keys stands for. A file that it names lies beside it."""
+    path = Path(name).expanduser()
+    if not path.is_file():
+        raise MlrlError(f"task={name} is no file. For a sweep over several, put them in task/ under a --config-dir.")
+    try:
+        keys = OmegaConf.to_container(OmegaConf.load(path))
+    except (yaml.YAMLError, UnicodeError) as error:
+        raise MlrlError(f"task={name} is not YAML in UTF-8: {error}") from None
+    if not isinstance(keys, dict) or not isinstance(keys.get("name"), str):
+        raise MlrlError(f"task={name} must hold `task` keys, with a line such as `name: diagnosis` among them.")
+    overrides = [f"task={keys.pop('name')}"]
+    keys.pop("defaults", None)  # which the same file needs under a --config-dir
+    for key, value in keys.items():
+        if isinstance(value, str) and (path.parent / value).is_file():
+            value = str(path.parent / value)
+        overrides.append(f"task.{key!s}={_as_override(value)}")
+    return overrides
+
+
+def _as_override(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{','.join(map(_as_override, value))}]"
+    if isinstance(value, dict):
+        return f"{{{','.join(f'{key}:{_as_override(inner)}' for key, inner in value.items())}}}"
+    return _quoted(value) if isinstance(value, str) else json.dumps(value)
 
 
 def _quoted_override(override: str, sweep: bool) -> str:

@@ -104,7 +104,7 @@ def _defaults(settings: Any) -> dict[str, Any]:
 
 def _as_source(config: dict[str, Any], kind: Any) -> dict[str, Any]:
     """With the keys that every source has. A model reads all that it gives, unless it says otherwise."""
-    config = {key: value for key, value in config.items() if key != "conventions"}
+    config = {key: value for key, value in config.items() if key not in kind.not_keys}
     if "features" not in kind.__annotations__:
         config["features"] = "all"
     return {"defaults": ["/source@_here_", "_self_"], **config}

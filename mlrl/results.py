@@ -62,6 +62,11 @@ class Result(Identity, Evaluation):
     versions: dict[str, str]
 
 
+class FlowStep(TypedDict):
+    step: str  # first the moments that the question could be asked at, and then why some were left out
+    left: int  # how many there were afterwards
+
+
 class CohortDescription(TypedDict):
     task: str  # in words
     synthetic: bool
@@ -78,7 +83,8 @@ class CohortDescription(TypedDict):
     positives: int
     table1: dict[str, float]
     splits: dict[str, dict[str, int]]
-    excluded: dict[str, int]  # counts by reason
+    flow: list[FlowStep]  # in the order applied
+    excluded: dict[str, int]  # counts by reason, those of `flow` included
     noted: dict[str, int]
     notes: list[str]
 

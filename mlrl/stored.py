@@ -51,14 +51,15 @@ def read_run(folder: Path) -> dict[str, Any]:
 def read_cohort(folder: Path) -> CohortDescription:
     cohort = read_json(folder / "cohort.json")
     _check_keys(cohort, COHORT_KEYS, folder / "cohort.json")
-    cohort.setdefault("notes", [])  # format 1 had none of these three
+    cohort.setdefault("notes", [])  # format 1 had none of these four
+    cohort.setdefault("flow", [])
     cohort.setdefault("end", None)
     cohort.setdefault("end_basis", "")
     return cohort
 
 
 def _keys_to_read_as_before(settings: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """Format 1 read no measurements, and no event without a visit. These `data` keys say so, where it matters."""
+    """Format 1 read no measurements, observation periods or events without a visit. These `data` keys say so."""
     if settings.get("data.name") not in ("mimic3", "mimic4", "omop", "meds") or not (folder / "cohort.json").exists():
         return {}
     cohort = read_cohort(folder)
@@ -67,6 +68,8 @@ def _keys_to_read_as_before(settings: dict[str, Any], folder: Path) -> dict[str,
         keys["features"] = cohort["features"]
     if any(reason.endswith("with no known visit") for reason in cohort["excluded"]):
         keys["require_visit_id"] = True
+    if settings["data.name"] == "omop":
+        keys["observation_periods"] = "span"
     return keys
 
 

@@ -50,20 +50,29 @@ def table_cohort(tmp_path, table, *overrides, name="visits.csv"):
 
 def samples_of(cohort):
     """{(patient, last visit): (label, each visit's tokens)}"""
-    names, tokens, visits = cohort.tokens.names.to_pylist(), cohort.tokens, cohort.records.visits
-    patient_ids, visit_ids = cohort.records.patients.id.to_pylist(), visits.id.to_pylist()
-    steps = tokens.steps.last_read(cohort.samples)
-    lengths = tokens.steps.reach(cohort.settings.max_visits)[steps]
+    samples, records = cohort.samples, cohort.records
+    patient_ids, visit_ids = records.patients.id.to_pylist(), records.visits.id.to_pylist()
     return {
-        (patient_ids[visits.patient[last]], visit_ids[last]): (
-            int(label),
-            [
-                [names[i] for i in tokens.ids[tokens.offsets[v] : tokens.offsets[v + 1]]]
-                for v in range(step + 1 - length, step + 1)
-            ],
+        (patient_ids[patient], visit_ids[visit]): (int(label), history)
+        for patient, visit, label, history in zip(
+            samples.patient, samples.visit, samples.label, histories_of(cohort), strict=True
         )
-        for last, step, length, label in zip(cohort.samples.last, steps, lengths, cohort.samples.label, strict=True)
     }
+
+
+def histories_of(cohort):
+    """For each sample, the tokens of each of its steps."""
+    names, tokens, steps = cohort.tokens.names.to_pylist(), cohort.tokens, cohort.tokens.steps
+    last = steps.last_read(cohort.samples)
+    lengths = steps.lengths(last, cohort.samples.time, cohort.tokenizer.reach)
+    read = iter(steps.history(last, lengths))
+    return [
+        [
+            [names[i] for i in tokens.ids[tokens.offsets[step] : tokens.offsets[step + 1]]]
+            for step in itertools.islice(read, length)
+        ]
+        for length in lengths
+    ]
 
 
 def labels_of(cohort):

@@ -13,7 +13,7 @@ from helpers import TRAIN, cohort_of, labels_of, planted_table, quick, samples_o
 
 from mlrl import api
 from mlrl.errors import MlrlError
-from mlrl.overrides import with_quotes
+from mlrl.overrides import for_hydra
 
 READMISSION = "task=readmission", "data.end=2030-01-01"
 
@@ -112,8 +112,8 @@ def test_quoting_leaves_hydras_own_syntax_alone(tmp_path, mlrl):
         "out='a b'",
         "data.features=[labs]",
     ]
-    assert with_quotes(plain) == plain
-    assert with_quotes(["-m", "data.path=é.csv,b.csv"]) == ["-m", "data.path='é.csv','b.csv'"]
+    assert for_hydra(plain) == plain
+    assert for_hydra(["-m", "data.path=é.csv,b.csv"]) == ["-m", "data.path='é.csv','b.csv'"]
     planted_table(300).to_csv(tmp_path / "é=1.csv", index=False)
     mlrl("train", "-m", *table_overrides(tmp_path / "é=1.csv"), *quick("lr"), f"hydra.sweep.dir={tmp_path}/résultats")
     assert (tmp_path / "résultats/report.html").exists()

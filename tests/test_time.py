@@ -100,7 +100,7 @@ def test_the_next_event_is_the_patients_first_after_the_anchor(asked, happened):
         def take(self, _):
             return self
 
-    found = api.Anchors(*columns(asked), None).time_of_next(Happened())
+    found = api.Anchors(*columns(asked), None, None).time_of_next(Happened())
     expected = [
         min((at for who, at in happened if who == patient and at > time), default=None) for patient, time in asked
     ]

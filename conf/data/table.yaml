@@ -27,5 +27,6 @@ columns:
   measurements: [] # headings of tests, whose cells hold results
   demographics: [] # headings of facts about the patient, as numbers or text
   encounter: [] # headings of facts about the visit, as numbers or text
-  categories: [] # those among the last two whose digits are no numbers
+  inputs_at_admission: null # headings of further facts about the visit, which are known as it begins
+  categories: [] # those among the last three whose digits are no numbers
   groups: [] # headings that results are reported by, such as race

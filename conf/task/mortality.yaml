@@ -1,3 +1,9 @@
+defaults:
+  - /question@_here_
+  - _self_
+
 name: mortality
-days: 90 # the window after a discharge
-min_age: 18 # younger patients give no sample
+at: null # when it is asked: discharge (if null), admission, visit, year_end or a date
+hours: null # after the admission, for at=admission; 24 if null
+days: 90 # the window
+gap_days: null # the window's first days; an outcome in them leaves the sample out

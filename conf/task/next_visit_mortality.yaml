@@ -1,2 +1,5 @@
+defaults:
+  - /question@_here_
+  - _self_
+
 name: next_visit_mortality
-min_age: 18 # younger patients give no sample

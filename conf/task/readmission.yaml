@@ -1,4 +1,11 @@
+defaults:
+  - /question@_here_
+  - _self_
+
 name: readmission
-days: 30 # the window after a discharge
+at: null # when it is asked: discharge (if null), admission, visit, year_end or a date
+hours: null # after the admission, for at=admission; 24 if null
+days: 30 # the window
+gap_days: null # the window's first days; an outcome in them leaves the sample out
+death: null # a death before the outcome is negative (if null) or positive; exclude leaves the sample out
 unplanned: false # true ignores planned admissions
-min_age: 18 # younger patients give no sample

@@ -8,15 +8,15 @@ import pyarrow as pa
 import torch
 
 from mlrl.analysis.occlusion import occlude, single_codes
-from mlrl.arrays import ranges
+from mlrl.arrays import ranges, run_starts
 from mlrl.cohort.courses import COURSE
-from mlrl.cohort.samples import Anchors
 from mlrl.cohort.vocabulary import UNKNOWN
 from mlrl.data.histories import Histories
 from mlrl.errors import MlrlError
 from mlrl.scoring.inputs import Inputs
-from mlrl.scoring.risks import At, Moments, last_of_each_patient
+from mlrl.scoring.moments import At
 from mlrl.sources.column import BLANK, Column
+from mlrl.sources.times import NO_TIME
 
 
 def chosen_histories(
@@ -27,24 +27,23 @@ def chosen_histories(
     That is the risk that `predict` gives. For a patient who has died, the latest is the last before the death.
     """
     if at == "every_visit":
-        raise MlrlError("One risk is explained for each patient, so at must be latest_visit or a date.")
-    records, moments = inputs.records, Moments.of(inputs, at)
-    anchors = Anchors(moments.patient, moments.time, np.where(moments.scored, moments.last, BLANK))
-    if at == "latest_visit":
-        every = Moments.of(inputs, "every_visit")
-        last_scored = last_of_each_patient(records, every.last[every.scored])
-        anchors = Anchors.at_end_of(records, np.where(moments.scored | records.patients.dead, last_scored, BLANK))
+        raise MlrlError("One risk is explained for each patient, so at cannot be every_visit.")
+    records, moments = inputs.records, inputs.moments(at)
+    anchors = moments.take(moments.scored)
+    if at == "latest_visit" and inputs.task.timing.is_for_the_living:
+        every = inputs.moments("every_visit")
+        every = every.take(every.scored & (moments.scored | records.patients.dead)[every.patient])
+        anchors = every.take(np.roll(run_starts(every.patient), -1))
     if not patients:
-        rows = np.flatnonzero(anchors.last != BLANK)
-        if not len(rows):
+        if not len(anchors):
             raise MlrlError(f"Nobody in this data has a risk to explain: {moments.reason.text()[0].as_py()}.")
-        return inputs.histories(anchors.take(np.sort(np.random.default_rng(0).permutation(rows)[:sample])))
+        return inputs.histories(anchors.take(np.sort(np.random.default_rng(0).permutation(len(anchors))[:sample])))
     rows = Column.of(list(patients)).ids_in(records.patients.id)
-    for name, row in zip(patients, rows, strict=True):
-        if row == BLANK or anchors.last[row] == BLANK:
+    for name, row, has_risk in zip(patients, rows, np.isin(rows, anchors.patient), strict=True):
+        if not has_risk:
             reason = "not in this data" if row == BLANK else moments.reason.text()[row].as_py()
             raise MlrlError(f"patients names {name!r}, who has no risk to explain: {reason}.")
-    return inputs.histories(anchors.take(np.unique(rows)))
+    return inputs.histories(anchors.take(np.isin(anchors.patient, rows)))
 
 
 @torch.inference_mode()
@@ -65,12 +64,13 @@ def explain(inputs: Inputs, histories: Histories) -> pd.DataFrame:
     place, visit = store.offsets[row] + slot, store.steps.visit[row]
     token = np.append(store.tokens, 0)[place]
     code = pa.array(model.vocabulary.tokens).take(pa.array(token, mask=removed == 0)).to_pandas()
+    discharged = np.where(store.steps.is_ongoing[row], NO_TIME, records.visits.discharged[visit])
     table = pd.DataFrame(
         {
             "patient_id": records.patients.id.take(store.steps.patient[row]).to_pandas(),
             "visit_id": records.visits.id.take(pa.array(visit, mask=visit == BLANK)).to_pandas(),
             "visit_number": ranges(np.ones_like(histories.lengths), histories.lengths)[step],
-            "discharged": np.where(visit == BLANK, store.steps.ended[row], records.visits.discharged[visit]),
+            "discharged": np.where(visit == BLANK, store.steps.ended[row], discharged),
             "code": code,
             "name": code.map(inputs.names(code.dropna().unique())).astype("string"),
             "effect": calibration(logit[own]) - calibration(without_code),

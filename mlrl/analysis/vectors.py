@@ -7,14 +7,23 @@ import pandas as pd
 import pyarrow as pa
 import torch
 
-from mlrl.arrays import Array
+from mlrl.arrays import Array, run_starts
 from mlrl.cohort.samples import Anchors, identify
+from mlrl.cohort.task import Task
 from mlrl.errors import MlrlError
 from mlrl.scoring.inputs import Inputs
-from mlrl.scoring.risks import last_of_each_patient
 from mlrl.scoring.saved import SavedModel
 from mlrl.sources.chapters import chapter_of
 from mlrl.sources.icd_catalogue import icd_names
+from mlrl.sources.records import Records
+
+
+def embedded(task: Task, records: Records) -> Anchors:
+    """One anchor for each visit that gets a vector: at its end, or as far into the stay as the task asks."""
+    if not task.view.reads_ongoing_stay:
+        return Anchors.at_end_of(records, np.flatnonzero(~records.open_stays))
+    anchors = task.timing.moments(records)
+    return anchors.take(~np.logical_or.reduce([rule.applies for rule in task.timing.exclusions(records, anchors)]))
 
 
 def history_vectors(inputs: Inputs) -> Iterator[dict[str, pa.Table]]:
@@ -23,25 +32,28 @@ def history_vectors(inputs: Inputs) -> Iterator[dict[str, pa.Table]]:
     A visit's vector comes from the history that ends there, so that it knows nothing of later visits.
     """
     model, records = inputs.model, inputs.records
-    ended = np.flatnonzero(~records.open_stays)
-    if not len(ended):
-        raise MlrlError("No stay in this data has a discharge, and codes are known only then.")
+    anchors = embedded(inputs.task, records)
+    if not len(anchors):
+        ongoing = inputs.task.view.reads_ongoing_stay
+        raise MlrlError(
+            "No stay in this data was going on at the hour at which the model reads it."
+            if ongoing
+            else "No stay in this data has a discharge, and codes are known only then."
+        )
     with torch.inference_mode():
-        example = model.module(next(inputs.histories(Anchors.at_end_of(records, ended[:1])).batches()))
+        example = model.module(next(inputs.histories(anchors.take(np.arange(1))).batches()))
     if example.patient is None:
         raise MlrlError(f"model={model.card.model['name']} learns no patient, visit or code vectors. Try model=mlrl.")
-    last_visit = last_of_each_patient(records, ended)
-    is_latest = last_visit[records.visits.patient] == np.arange(len(records.visits))
-    wanted = np.flatnonzero(is_latest) if example.visits is None else ended
-    histories = inputs.histories(Anchors.at_end_of(records, wanted))
+    is_latest = np.roll(run_starts(anchors.patient), -1)
+    wanted = np.flatnonzero(is_latest | (example.visits is not None))
+    histories = inputs.histories(anchors.take(wanted))
     for rows in histories.bounded_rows():
-        batch, last = histories[rows], wanted[rows]
+        batch, visit, latest = histories[rows], anchors.take(wanted[rows]).visit, is_latest[wanted[rows]]
         with torch.inference_mode():
             output = model.module(batch)
-        latest = is_latest[last]
-        tables = {"patients": _with_vectors(identify(records, last[latest]), output.patient.numpy()[latest])}
+        tables = {"patients": _with_vectors(identify(records, visit[latest]), output.patient.numpy()[latest])}
         if output.visits is not None:
-            tables["visits"] = _with_vectors(identify(records, last), output.visits[batch.last_step].numpy())
+            tables["visits"] = _with_vectors(identify(records, visit), output.visits[batch.last_step].numpy())
         yield tables
 
 

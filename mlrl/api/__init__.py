@@ -6,10 +6,11 @@ No function here changes the caller's random state, warning filters, logging or 
 from mlrl.api.pieces import build_model, calibrate, datamodule
 from mlrl.api.runs import CohortSummary, Run, cohort, compare, train
 from mlrl.api.trained import Model, load
-from mlrl.cohort.forecasts import Exclusion
-from mlrl.cohort.samples import Anchors, Samples
-from mlrl.cohort.task import Forecast, Outcome, Task
+from mlrl.cohort.forecast import Forecast, Outcome
+from mlrl.cohort.samples import Anchors, Exclusion, Samples
+from mlrl.cohort.task import Task
 from mlrl.cohort.vocabulary import Vocabulary
+from mlrl.cohort.windows import EventForecast
 from mlrl.data.batch import Batch
 from mlrl.errors import MlrlError, Settings
 from mlrl.models.base import Output
@@ -33,6 +34,7 @@ __all__ = [
     "CohortSummary",
     "EncoderModel",
     "Encoding",
+    "EventForecast",
     "ExactModel",
     "Exclusion",
     "Forecast",

@@ -1,9 +1,9 @@
 """Using a trained model on frames."""
 
 import copy
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from datetime import date
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -18,12 +18,12 @@ from mlrl.config import SPLIT_KEYS
 from mlrl.errors import MlrlError
 from mlrl.models import base
 from mlrl.plugins import load_plugins
-from mlrl.scoring.inputs import Inputs
+from mlrl.scoring.inputs import Asked, Inputs
 from mlrl.scoring.layout import read_new_records
-from mlrl.scoring.risks import parse_at, risks
+from mlrl.scoring.moments import parse_at, scorable
+from mlrl.scoring.risks import risks
 from mlrl.scoring.saved import CARD, WEIGHTS, SavedModel
 from mlrl.sources.records import Records
-from mlrl.sources.settings import Feature
 from mlrl.sources.source import Source
 from mlrl.stored import read_cohort
 
@@ -58,19 +58,21 @@ class Model:
 
     def predict(self, frame: Data, at: str | date = "latest_visit", **data: Any) -> pd.DataFrame:
         """A row for every patient: `probability` and `flagged`, or else the `reason` why there is no risk."""
-        return risks(self._read(frame, **data)[0], parse_at(at))
+        when = parse_at(at)
+        return risks(self._read(frame, partial(scorable, at=when), data)[0], when, warn_of)
 
     def embed(self, frame: Data, **data: Any) -> dict[str, pd.DataFrame]:
         """Whichever of `patients`, `visits` and `codes` the model has, each with a `vector` column."""
-        batches = list(vectors.history_vectors(self._read(frame, **data)[0]))
+        batches = list(vectors.history_vectors(self._read(frame, vectors.embedded, data)[0]))
         tables = {name: pa.concat_tables(batch[name] for batch in batches) for name in batches[0]}
         tables["codes"] = vectors.code_vectors(self._saved)
         return {name: found.to_pandas() for name, found in tables.items() if found is not None}
 
     def explain(self, frame: Data, at: str | date = "latest_visit", **data: Any) -> pd.DataFrame:
         """The effect of each code and visit on the risk of every patient who has one, at the latest visit or a date."""
-        inputs, _ = self._read(frame, **data)
-        return explain.explain(inputs, explain.chosen_histories(inputs, at=parse_at(at)))
+        when = parse_at(at)
+        inputs, _ = self._read(frame, partial(scorable, at=when), data)
+        return explain.explain(inputs, explain.chosen_histories(inputs, at=when))
 
     @as_a_guest()
     def evaluate(
@@ -86,7 +88,7 @@ class Model:
         check_output_folder(folder, [])
         seen = None if patients_are_new else seen_patients(self._folder)
         split_keys = {key: data.pop(key, None) for key in SPLIT_KEYS}
-        inputs, source = self._read(frame, also=self._saved.task.reads, **data)
+        inputs, source = self._read(frame, scorable, data, with_outcome=True)
         validation = Validation(inputs, source, {} if labels is None else {"path": labels}, split_keys, seen)
         result = validate(validation, folder, say_nothing)
         warn_of(read_cohort(folder)["notes"][len(inputs.records.metadata.notes) :])
@@ -102,8 +104,9 @@ class Model:
         self._saved.save(path)
 
     def _read(
-        self, frame: Data, also: Sequence[Feature] = (), accept_fields: Sequence[str] | str | None = None, **data: Any
+        self, frame: Data, asked: Asked, data: dict[str, Any], with_outcome: bool = False
     ) -> tuple[Inputs, Source]:
+        accept_fields = data.pop("accept_fields", None)
         if not isinstance(frame, pd.DataFrame | Mapping | Records) or "path" in data:
             raise MlrlError(
                 "Give the records as a pandas DataFrame, such as pd.read_csv(path, dtype=str), or as a dict of them."
@@ -111,9 +114,9 @@ class Model:
         if isinstance(frame, Records):
             refuse_reading_keys(data)
         name = "tables" if isinstance(frame, Mapping) else "table"
-        records, source = read_new_records(self._saved.card, {**data, "name": name}, frame, also)
+        records, source = read_new_records(self._saved, {**data, "name": name}, frame, with_outcome)
         accepted = [accept_fields] if isinstance(accept_fields, str) else accept_fields or []
-        inputs = Inputs.prepare(self._saved, records, accepted, source.icd_map)
+        inputs = Inputs.prepare(self._saved, records, accepted, source.icd_map, asked)
         warn_of(inputs.records.metadata.notes)
         return inputs, source
 

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from mlrl.arrays import Array
-from mlrl.cohort.samples import Samples
+from mlrl.cohort.giveaways import giveaways
+from mlrl.cohort.samples import Samples, apply_exclusions
 from mlrl.cohort.splits import LEFT_OUT, SPLIT_NAMES, TEST, TRAIN, VAL, CohortSettings, split_patients
 from mlrl.cohort.task import Task
 from mlrl.cohort.tasks import make_samples
@@ -63,7 +64,9 @@ class Cohort:
     def check_trainable(self) -> None:
         """Refuses a cohort in which a split lacks one of the outcomes."""
         if not len(self.samples):
-            reasons = "".join(f"\n  {count:,} {reason}" for reason, count in self.metadata.excluded.most_common(4))
+            reasons = "".join(
+                f"\n  {self.metadata.excluded[reason]:,} {reason}" for reason, _ in self.metadata.flow[1:]
+            )
             raise MlrlError(f"task={self.task.name} finds no sample in this data. Left out:{reasons}")
         for split, name in enumerate(SPLIT_NAMES):
             positive, negative = self.patients_by_outcome(split)
@@ -94,30 +97,49 @@ def build_cohort(records: Records, task: Task, source: Source, settings: CohortS
         features=_features_for_the_model(source, metadata),
         code_level=source.code_level,
         icd10_mapped=bool(source.icd_map),
-        reads_destination=task.is_forecast,
+        **task.view.model_dump(),
         max_visits=settings.max_visits,
         requires_visit_id=bool(source.require_visit_id),
     )
-    selection = tokenizer.select(records, source.icd_map, metadata)
-    steps = selection.steps
     samples = make_samples(records, task, source, metadata)
+    selection = tokenizer.select(records, source.icd_map, metadata, samples)
+    steps = selection.steps
     split = split_patients(records, samples, settings, source.encoding, metadata)
-    keep, training_steps = split[samples.patient] != LEFT_OUT, split[steps.patient] == TRAIN
-    metadata.exclude("samples of patients who are in no split", ~keep)
+    training_steps = split[steps.patient] == TRAIN
+    left_out = {"samples of patients who are in no split": split[samples.patient] == LEFT_OUT}
     if settings.test_after:
         cutoff = np.datetime64(settings.test_after)
         late = (split[samples.patient] != TEST) & (day_of(samples.closes) >= cutoff)
-        metadata.exclude("training and validation forecasts whose window had not closed by data.test_after", late)
-        keep &= ~late
+        left_out["training and validation forecasts whose window had not closed by data.test_after"] = late
         training_steps &= (day_of(steps.ended) < cutoff) & ~steps.from_visits(records.open_stays)
-    samples = samples.take(keep)
-    days_since_visit = steps.days_since(samples)[split[samples.patient] == TRAIN]
-    tokenizer, tokens = tokenizer.fit(selection, training_steps, days_since_visit, settings.max_vocabulary, metadata)
-    metadata.note(
-        "samples cut to their latest data.max_visits visits",
-        steps.reach(len(steps))[steps.last_read(samples)] > settings.max_visits,
+    samples = samples.take(apply_exclusions(metadata, np.ones(len(samples), bool), left_out.items()))
+    training = samples.take(split[samples.patient] == TRAIN)
+    tokenizer, tokens = tokenizer.fit(
+        selection, training_steps, steps.days_since(training), settings.max_vocabulary, metadata
     )
-    return Cohort(records, task, settings, samples, split, training_steps, tokenizer, tokens, metadata)
+    cohort = Cohort(records, task, settings, samples, split, training_steps, tokenizer, tokens, metadata)
+    _check_inputs(cohort)
+    metadata.notes += giveaways(tokens, training, tokenizer.reach)
+    return cohort
+
+
+def _check_inputs(cohort: Cohort) -> None:
+    """Counts the samples that read less than there is, or nothing. Refuses a question within a stay if all do."""
+    samples, steps, tokenizer, metadata = cohort.samples, cohort.tokens.steps, cohort.tokenizer, cohort.metadata
+    last = steps.last_read(samples)
+    lengths = steps.lengths(last, samples.time, tokenizer.reach._replace(most_steps=len(steps)))
+    metadata.note("samples cut to their latest data.max_visits visits", lengths > tokenizer.max_visits)
+    if not (tokenizer.makes_snapshots and len(samples)):
+        return
+    is_empty = steps.summed(cohort.tokens.sizes, last, lengths) == 0
+    metadata.note("samples that read nothing, as no input was known by their time", is_empty)
+    if is_empty.all():
+        more = f"Add {', '.join(metadata.unread_features)} with data.features" if metadata.unread_features else ""
+        raise MlrlError(
+            f"task={cohort.task.name} has nothing to read: none of the {', '.join(tokenizer.features)} is known by a "
+            "sample's time. A stay's diagnoses and billed procedures are known only at its end, and there is no "
+            f"history of earlier visits within reach. {more or 'It needs events with times, or inputs_at_admission'}."
+        )
 
 
 def _features_for_the_model(source: Source, metadata: Metadata) -> list[Feature]:

@@ -1,20 +1,26 @@
 """What matters of a test's results within one step: the first, last, lowest, highest, their mean and how many."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
 from mlrl.arrays import Array, offsets_of, ranges, run_starts
 from mlrl.cohort.steps import Steps
-from mlrl.sources.column import BLANK
-from mlrl.sources.measurements import Measurements, Results
 
 COURSE = ("first", "last", "lowest", "highest", "mean", "count")
 FIRST, LAST, LOWEST, HIGHEST, MEAN, COUNT = range(len(COURSE))
 STEPS_AT_ONCE = 20_000
+
+
+class Chunk(NamedTuple):
+    """Some results. Those of one test in one step stand together, in the order taken."""
+
+    step: Array
+    test: Array
+    value: Array
 
 
 @dataclass(frozen=True)
@@ -28,27 +34,19 @@ class Courses:
     values: Array  # [rows, COURSE]; all but the count are NaN for a result in words
 
     @classmethod
-    def none(cls, steps: Steps) -> Self:
-        offsets, values = np.zeros(len(steps) + 1, np.int64), np.empty((0, len(COURSE)), np.float32)
-        return cls([], steps.patient, offsets, np.empty(0, int), values)
-
-    @classmethod
-    def of(cls, measurements: Measurements, readable: list[Results], steps: Steps) -> Self:
-        """Of some of the measurements' results, in their order."""
+    def of(cls, tokens: list[str], steps: Steps, chunks: Iterable[Chunk], most: int) -> Self:
+        """From at most so many results. Each chunk has later steps than the one before."""
         # Only the part of these that gets filled takes any memory.
-        most = sum(map(len, readable))
-        test = np.empty(most, np.min_scalar_type(len(measurements.codes)))
-        values = np.empty((most, len(COURSE)), np.float32)
+        test, values = np.empty(most, np.min_scalar_type(len(tokens))), np.empty((most, len(COURSE)), np.float32)
         sizes, filled = np.zeros(len(steps), np.int64), 0
-        for results in filter(len, readable):
-            step = steps.holding(np.maximum(results.owner, BLANK), *measurements.patients_and_times(results))
-            starts = np.flatnonzero(run_starts(step) | run_starts(results.test))
-            by_step = np.argsort(step[starts], kind="stable")
+        for chunk in (chunk for chunk in chunks if len(chunk.step)):
+            starts = np.flatnonzero(run_starts(chunk.step) | run_starts(chunk.test))
+            by_step = np.argsort(chunk.step[starts], kind="stable")
             rows = slice(filled, filled + len(starts))
-            test[rows], values[rows] = results.test[starts[by_step]], _summarised(results.value, starts)[by_step]
-            np.add.at(sizes, step[starts], 1)
+            test[rows], values[rows] = chunk.test[starts[by_step]], _summarised(chunk.value, starts)[by_step]
+            np.add.at(sizes, chunk.step[starts], 1)
             filled = rows.stop
-        return cls(measurements.tokens, steps.patient, offsets_of(sizes), test[:filled], values[:filled])
+        return cls(tokens, steps.patient, offsets_of(sizes), test[:filled], values[:filled])
 
     def __len__(self) -> int:
         return len(self.test)
@@ -65,6 +63,7 @@ class Courses:
     def in_parts(self, chosen_steps: Array) -> Iterator[tuple[Array, Array]]:
         """The rows of the masked steps and each one's patient, some whole patients at a time."""
         steps = np.flatnonzero(chosen_steps)
+        steps = steps[np.argsort(self.patient[steps], kind="stable")]
         patient = self.patient[steps]
         for part in np.split(steps, np.unique(np.searchsorted(patient, patient[STEPS_AT_ONCE::STEPS_AT_ONCE]))):
             sizes = self.offsets[part + 1] - self.offsets[part]

@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from mlrl.arrays import mask_of, offsets_of, ranges
+from mlrl.arrays import mask_of, offsets_of
 from mlrl.cohort.cohort import Cohort
 from mlrl.cohort.samples import identify
 from mlrl.cohort.splits import SPLIT_NAMES
@@ -51,6 +51,7 @@ def describe(cohort: Cohort) -> CohortDescription:
             name: {"samples": len(cohort.rows(split)), "positives": int(label[cohort.rows(split)].sum())}
             for split, name in enumerate(SPLIT_NAMES)
         },
+        "flow": [{"step": step, "left": left} for step, left in metadata.flow],
         "excluded": dict(metadata.excluded),
         "noted": dict(metadata.noted),
         "notes": metadata.notes,
@@ -60,16 +61,17 @@ def describe(cohort: Cohort) -> CohortDescription:
 def samples_table(cohort: Cohort) -> pd.DataFrame:
     samples = cohort.samples
     split = np.take(SPLIT_NAMES, cohort.split[samples.patient])
-    return identify(cohort.records, samples.last, time=samples.time, label=samples.label.astype(np.int8), split=split)
+    return identify(cohort.records, samples.visit, time=samples.time, label=samples.label.astype(np.int8), split=split)
 
 
 def write_samples(cohort: Cohort, path: Path) -> None:
     """Here alone histories are copied, so they are written a bounded part at a time."""
     tokens, table = cohort.tokens, samples_table(cohort)
-    last = tokens.steps.last_read(cohort.samples)
-    lengths = tokens.steps.reach(cohort.settings.max_visits)[last]
+    steps = tokens.steps
+    last = steps.last_read(cohort.samples)
+    lengths = steps.lengths(last, cohort.samples.time, cohort.tokenizer.reach)
     visits = pa.LargeListArray.from_arrays(tokens.offsets, tokens.ids)
-    part = np.cumsum(tokens.offsets[last + 1] - tokens.offsets[last + 1 - lengths] + lengths) // TOKENS_PER_ROW_GROUP
+    part = np.cumsum(steps.summed(tokens.sizes, last, lengths) + lengths) // TOKENS_PER_ROW_GROUP
     schema = pa.schema(
         {
             "patient_id": pa.string(),
@@ -82,7 +84,7 @@ def write_samples(cohort: Cohort, path: Path) -> None:
     )
     with replacing(path, private=True) as draft, pq.ParquetWriter(draft, schema) as writer:
         for rows in np.split(np.arange(len(last)), np.flatnonzero(np.diff(part)) + 1):
-            read = visits.take(ranges(last[rows] + 1 - lengths[rows], lengths[rows]))
+            read = visits.take(steps.history(last[rows], lengths[rows]))
             named = pa.ListArray.from_arrays(read.offsets.cast(pa.int32()), tokens.names.take(read.values))
             histories = pa.ListArray.from_arrays(offsets_of(lengths[rows]).astype(np.int32), named)
             part_table = pa.table({**dict(table.iloc[rows].items()), "visits": histories})

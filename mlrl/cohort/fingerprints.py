@@ -17,10 +17,11 @@ from mlrl.results import Fingerprints
 
 
 def fingerprints(cohort: Cohort) -> Fingerprints:
-    ids, days = identify(cohort.records, cohort.samples.last), cohort.samples.days_since_visit(cohort.records)
+    ids, days = identify(cohort.records, cohort.samples.visit), cohort.samples.days_since_visit(cohort.records)
     of_samples = digest(*(_text_digest(pa.array(ids[name])) for name in ids), cohort.samples.label)
+    is_timed = days.any() or cohort.tokenizer.reads_ongoing_stay
     return {
-        "fingerprint": of_samples + (digest(days)[:8] if days.any() else ""),
+        "fingerprint": of_samples + (digest(days)[:8] if is_timed else ""),
         "inputs_fingerprint": _inputs_digest(cohort),
         "split_fingerprint": digest(cohort.split[cohort.samples.patient]),
         "tested_fingerprint": digest(cohort.rows(TEST)),
@@ -50,7 +51,8 @@ def _inputs_digest(cohort: Cohort) -> str:
     )
     results, days = selection.courses.values, selection.steps.day_keys
     of_results = digest(results.ravel(), days)[:8] if len(results) or len(days) else ""
-    return of_visits + _digest_by_field(selection, numeric) + of_results
+    of_reach = digest(str(cohort.tokenizer.lookback_days))[:8] if cohort.tokenizer.lookback_days else ""
+    return of_visits + _digest_by_field(selection, numeric) + of_results + of_reach
 
 
 def _digest_by_field(selection: Selection, numeric: Array) -> str:

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from mlrl.arrays import Array, mask_of
+from mlrl.cohort.samples import Anchors
 from mlrl.errors import MlrlError
 from mlrl.sources.records import Metadata, Records
 from mlrl.sources.times import DAY, NO_TIME, day_of, far_future
@@ -15,6 +16,7 @@ TOO_MANY_MISSING = 20  # expected events whose absence cannot be chance
 RECENT_DAYS, LONG_SILENCE_DAYS = 90, 180
 FEWEST_DEATHS, FEW_OUTSIDE = 5, 0.1
 MOST_LOST = 0.05
+SPANS_ONLY = "forecasts whose window outlasts an observation period that only spans events (data.observation_periods)"
 
 
 class DeathsNotRecordedError(MlrlError):
@@ -50,26 +52,38 @@ def end_of_data(records: Records, outcome: Followed | None, tally: Metadata) -> 
     return end.day
 
 
+def last_day(records: Records) -> np.datetime64:
+    """The end of the data, whatever the outcome."""
+    return end_of_data(records, None, Metadata())
+
+
 def stated_end(records: Records, tally: Metadata) -> np.datetime64:
     """For tasks whose labels do not depend on follow-up, so that only data.end cuts them short."""
     end = end_of_data(records, None, tally)
     return end if records.metadata.end else NO_TIME
 
 
-def lost_to_follow_up(records: Records, patient: Array, closes: Array, among: Array) -> Array:
-    """A mask of the windows that outlast their patient's `observed_until`, unless a death ended the follow-up.
+def unobserved(records: Records, anchors: Anchors, closes: Array, among: Array, tally: Metadata) -> dict[str, Array]:
+    """Masks, by reason, of the windows that reach outside their patient's period. One that death ended is inside.
 
     Keeping the dead while dropping the lost raises the rate of death, so many lost among the mask `among` are refused.
     """
-    until = day_of(records.patients.observed_until)[patient]
-    lost = among & (day_of(closes) > until) & ~(day_of(records.patients.death)[patient] <= until)
+    start, until = map(day_of, records.periods.around(anchors.patient, anchors.time))
+    early = among & (day_of(anchors.time) < start)
+    lost = among & ~early & (day_of(closes) > until) & ~(day_of(records.patients.death)[anchors.patient] <= until)
+    if not records.periods.limit_follow_up:
+        tally.note(SPANS_ONLY, lost)
+        return {}
     if records.patients.dead.any() and lost.sum() > MOST_LOST * among.sum():
         raise MlrlError(
             f"{lost.sum():,} of {among.sum():,} forecasts outlast their patient's observed_until. Leaving them out "
             "while those who died stay in would bias the risks. Set data.end to a day until which nearly all were "
-            "followed, or shorten task.days."
+            "followed, or shorten task.days. OMOP periods that are no enrolments need data.observation_periods=span."
         )
-    return lost
+    return {
+        "forecasts before the patient's observed_from": early,
+        "forecasts whose window runs past the patient's observed_until": lost,
+    }
 
 
 def _found_in(records: Records, outcome: Followed | None) -> End:
@@ -82,7 +96,7 @@ def _found_in(records: Records, outcome: Followed | None) -> End:
         # Deaths may be followed for longer than visits, and be few beside them without being strays.
         with_deaths = np.concatenate([dates[day_of(dates) <= end.day], death])
         end = end._replace(day=last_usual_day(with_deaths, _most_strays(len(death[~np.isnat(death)]))))
-    until = records.patients.observed_until
+    until = records.periods.last_ends(len(records.patients))
     observed = last_usual_day(until[until <= np.datetime64("today")])
     if observed > end.day:
         end = End(observed, "the last observed_until, strays aside")
@@ -122,9 +136,12 @@ def _while_admissions_go_on(admitted: Array, end: End) -> End:
     """An extract of the stays that began by some day has discharges, but no admissions, after it."""
     days = day_of(admitted)
     last = last_usual_day(days[days <= end.day])
-    daily = np.count_nonzero((days <= last) & (days > last - RECENT_DAYS * DAY)) / RECENT_DAYS
-    missing = daily * ((end.day - last) / DAY)
-    return End(last, "when admissions stop") if missing >= TOO_MANY_MISSING else end
+    recent = days[(days <= last) & (days > last - RECENT_DAYS * DAY)]
+    missing = len(recent) / RECENT_DAYS * ((end.day - last) / DAY)
+    # Where dates are rounded, as to the middle of their month, a silence as long as the others means nothing.
+    usual_silence = (np.diff(np.unique(recent)) / DAY).max(initial=0) * DAY
+    has_stopped = missing >= TOO_MANY_MISSING and end.day - last > usual_silence
+    return End(last, "when admissions stop") if has_stopped else end
 
 
 def _died_in_hospital(records: Records) -> Array:

@@ -7,8 +7,8 @@ import numpy as np
 from mlrl.arrays import Array
 from mlrl.cohort.cohort import Cohort
 from mlrl.cohort.follow_up import DeathsNotRecordedError
-from mlrl.cohort.forecasts import next_among, unknown_endings
-from mlrl.cohort.task import Forecast
+from mlrl.cohort.forecast import Forecast
+from mlrl.cohort.stays import next_among, unknown_endings
 from mlrl.cohort.tasks import Mortality, NextVisitMortality, Readmission
 from mlrl.sources.column import BLANK
 from mlrl.sources.records import Metadata

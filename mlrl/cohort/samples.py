@@ -1,17 +1,27 @@
-"""A sample is a patient at a time. It reads the visits that had ended by then."""
+"""A sample is a patient at a time. It reads what was known by then."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
-from mlrl.arrays import Array, time_keys
+from mlrl.arrays import Array, earliest_by, time_keys
 from mlrl.sources.column import BLANK
 from mlrl.sources.records import Metadata, Records
 from mlrl.sources.rows import Events, Rows
-from mlrl.sources.times import NO_TIME, days_between, known_at
+from mlrl.sources.times import NO_TIME, days_between, known_at, whole_years
+
+DAYS_A_YEAR = 365.25
+
+
+class Exclusion(NamedTuple):
+    """A rule that keeps some anchors from giving a sample or a risk."""
+
+    counted_as: str  # after a number, among a cohort's exclusions
+    reason: str  # on the row of a patient who gets no risk
+    applies: Array  # a mask of the anchors
 
 
 @dataclass(frozen=True)
@@ -21,34 +31,63 @@ class Anchors(Rows):
     patient: Array  # a row of Patients
     time: Array  # NaT without dates
     last: Array  # the last row of Visits that had ended by then, or BLANK
+    stay: Array  # the row of the stay in which it is asked, and whose events so far are read; or BLANK
 
     @classmethod
     def at_end_of(cls, records: Records, visits: Array) -> Self:
         """One at the end of each of these rows of Visits."""
-        return cls(records.visits.patient[visits], known_at(records.visits.discharged[visits]), visits)
+        time = known_at(records.visits.discharged[visits])
+        return cls(records.visits.patient[visits], time, visits, np.full(len(visits), BLANK))
 
     @classmethod
-    def at_times(cls, records: Records, patient: Array, time: Array) -> Self:
+    def at_times(cls, records: Records, patient: Array, time: Array, stay: Array | int = BLANK) -> Self:
         """One for each pair of a row of Patients and a time."""
         visits = records.visits
         ended = np.flatnonzero(~np.isnat(visits.discharged))
         visit_keys = time_keys(visits.patient[ended], known_at(visits.discharged[ended]))
         # Before the first visit of all, position -1 picks the appended BLANK.
         last = np.append(ended, BLANK)[np.searchsorted(visit_keys, time_keys(patient, time), "right") - 1]
-        return cls(patient, time, np.where(visits.patient[last] == patient, last, BLANK))
+        return cls(patient, time, np.where(visits.patient[last] == patient, last, BLANK), np.full(len(patient), stay))
+
+    @property
+    def visit(self) -> Array:
+        """The visit that each is named after: its stay, or else the last that had ended."""
+        return np.where(self.stay == BLANK, self.last, self.stay)
 
     def days_since_visit(self, records: Records) -> Array:
-        """From the end of the last visit to the anchor; 0 without dates."""
-        return np.fmax(days_between(records.visits.discharged[self.last], self.time), 0)
+        """To the anchor, from the start of its stay or else from the end of the last visit; 0 without dates."""
+        visits = records.visits
+        since = np.where(self.stay == BLANK, visits.discharged[self.last], visits.admitted[self.stay])
+        return np.fmax(days_between(since, self.time), 0)
+
+    def age(self, records: Records) -> Array:
+        """In whole years, or NaN. During a visit and at its end, it is the age at which the visit began."""
+        visits, visit = records.visits, self.visit
+        began = visits.admitted[visit]
+        when = np.where(self.time > known_at(visits.discharged[visit]), self.time, began)
+        years_since = np.fmax(days_between(began, when), 0) // DAYS_A_YEAR
+        return np.fmax(whole_years(records.patients.birth[self.patient], when), visits.age[visit] + years_since)
 
     def time_of_next(self, events: Events) -> Array:
         """When the patient's first one of `events` after each anchor became known; NaT if there is none."""
-        events = events.take(~np.isnat(events.time))
-        event_keys, keys = time_keys(events.patient, events.time), time_keys(self.patient, self.time)
-        order = np.argsort(event_keys)
-        following = np.searchsorted(event_keys[order], keys, "right")
-        is_own = np.append(events.patient[order], BLANK)[following] == self.patient
-        return np.where(is_own, np.append(events.time[order], NO_TIME)[following], NO_TIME)
+        return self.next_of(events.patient, events.time)
+
+    def next_of(self, patient: Array, time: Array) -> Array:
+        """The same, for anything that has a patient and a time."""
+        patient, time = patient[~np.isnat(time)], time[~np.isnat(time)]
+        keys = time_keys(patient, time)
+        order = np.argsort(keys)
+        following = np.searchsorted(keys[order], time_keys(self.patient, self.time), "right")
+        is_own = np.append(patient[order], BLANK)[following] == self.patient
+        return np.where(is_own, np.append(time[order], NO_TIME)[following], NO_TIME)
+
+    def have_had(self, events: Events, records: Records) -> Array:
+        """A mask of the anchors by which one of their patient's `events` was known. Without dates, the order tells."""
+        if records.metadata.dated:
+            return earliest_by(events.patient, events.time, len(records.patients))[self.patient] <= self.time
+        first_visit = np.full(len(records.patients), len(records.visits))
+        np.minimum.at(first_visit, events.patient, events.visit)
+        return first_visit[self.patient] <= self.last
 
 
 @dataclass(frozen=True)
@@ -61,7 +100,7 @@ class Samples(Anchors):
     @classmethod
     def labelled(cls, anchors: Anchors, label: Array, closes: Array) -> Self:
         """With one yes-or-no outcome each."""
-        return cls(anchors.patient, anchors.time, anchors.last, label.astype(np.float32)[:, None], closes)
+        return cls(anchors.patient, anchors.time, anchors.last, anchors.stay, label.astype(np.float32)[:, None], closes)
 
     @property
     def label(self) -> Array:
@@ -69,11 +108,19 @@ class Samples(Anchors):
         return self.targets[:, 0] == 1
 
 
+def begin_flow(tally: Metadata, anchors: Anchors, unit: str) -> Array:
+    """Starts counting from these anchors, which `unit` names in the plural. Gives a mask that keeps them all."""
+    tally.flow = [(unit, len(anchors))]
+    return np.ones(len(anchors), bool)
+
+
 def apply_exclusions(tally: Metadata, keep: Array, exclusions: Iterable[tuple[str, Array]]) -> Array:
-    """What is left of the mask `keep`. Each dropped row is counted under the first reason that applies."""
+    """What is left of the mask `keep` of anchors. Each that goes is counted under the first reason that applies."""
     for reason, applies in exclusions:
-        tally.exclude(reason, keep & applies)
-        keep = keep & ~applies
+        if (dropped := keep & applies).any():
+            keep = keep & ~dropped
+            tally.exclude(reason, dropped)
+            tally.flow.append((reason, int(keep.sum())))
     return keep
 
 

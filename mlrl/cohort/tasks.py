@@ -1,90 +1,145 @@
 """mlrl's own tasks, and choosing one by name."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar
+from dataclasses import replace
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import model_validator
 
+from mlrl.arrays import Array
+from mlrl.cohort import code_sets
+from mlrl.cohort.code_sets import CodeSet
 from mlrl.cohort.follow_up import Followed, stated_end
-from mlrl.cohort.forecasts import earliest_later_admission, next_among, unknown_endings, visit_offsets
+from mlrl.cohort.forecast import At, Days, Forecast, Outcome
 from mlrl.cohort.labels import LabelFile, read_labels
-from mlrl.cohort.samples import Anchors, Samples, apply_exclusions
-from mlrl.cohort.task import Forecast, Outcome, Task
+from mlrl.cohort.samples import Anchors, Exclusion, Samples, apply_exclusions, begin_flow
+from mlrl.cohort.stay_tasks import NEEDS_DEATHS
+from mlrl.cohort.stays import next_among, unknown_endings, visit_offsets
+from mlrl.cohort.task import Task
+from mlrl.cohort.timing import NEEDS_DATES, NEEDS_STAYS, AnyTime, Timing
+from mlrl.cohort.windows import EventForecast, WindowForecast, deaths_unknown, time_of_death
 from mlrl.errors import MlrlError
 from mlrl.registry import TASKS
 from mlrl.sources.column import BLANK
 from mlrl.sources.records import Metadata, Records
 from mlrl.sources.source import Source
-from mlrl.sources.times import DAY, NO_TIME, day_of, days_between
+from mlrl.sources.times import DAY, NO_TIME, day_of, known_at
 
-Days = Annotated[int, Field(gt=0, le=36_500)]
 FLAGGED_READMISSION_DAYS = 30
-NEEDS_DEATHS = "needs deaths, which this data does not record"
+NULL_MEANS_DEFAULT = ("at", "index", "history_days", "gap_days", "death")  # so that settings hold only what was chosen
 
 
 @TASKS.register("mortality")
-class Mortality(Forecast):
-    days: Days
+class Mortality(WindowForecast):
+    days: Days = 90
 
     follows: ClassVar[Followed] = "death"
-    covers_every_discharge: ClassVar[bool] = True
     is_public: ClassVar[bool] = True
 
-    def in_words(self) -> str:
-        return f"At each inpatient discharge, the risk of death within {self.days} days."
+    def event_in_words(self) -> str:
+        return "death"
 
     def refusal(self, records: Records) -> str | None:
-        followed = records.metadata.follow_up_days
-        if not (records.metadata.has_death_dates and records.metadata.dated):
-            return "needs dates of death and of visits, which this data lacks"
-        if followed and self.days > followed:
-            return f"with task.days={self.days} looks past the {followed} days for which this data follows deaths"
-        return super().refusal(records)
+        return deaths_unknown(records, self.days) or super().refusal(records)
 
-    def outcome(self, records: Records, anchors: Anchors) -> Outcome:
-        closes = anchors.time + self.days * DAY
-        return Outcome(day_of(records.patients.death)[anchors.patient] <= day_of(closes), closes)
+    def next_outcome(self, records: Records, anchors: Anchors) -> Array:
+        return time_of_death(records, anchors)
 
 
-@TASKS.register("readmission")
-class Readmission(Forecast):
-    days: Days
+@TASKS.register("admission")
+class Admission(EventForecast):
+    at: At = "visit"
     unplanned: bool = False
 
     follows: ClassVar[Followed] = "admission"
-    covers_every_discharge: ClassVar[bool] = True
     is_public: ClassVar[bool] = True
 
-    def in_words(self) -> str:
-        admission = "an unplanned inpatient admission" if self.unplanned else "an inpatient admission"
-        return f"At each inpatient discharge, the risk of {admission} within {self.days} days."
+    def event_in_words(self) -> str:
+        return "an unplanned inpatient admission" if self.unplanned else "an inpatient admission"
 
     def refusal(self, records: Records) -> str | None:
-        flagged = FLAGGED_READMISSION_DAYS
-        if not (records.metadata.dated or records.metadata.flags_readmission):
-            return "needs dates, which this data lacks"
-        if not records.metadata.dated and self.days != flagged:
-            return f"with task.days={self.days} needs dates; this data flags only {flagged}-day readmission"
+        if not records.visits.inpatient.any():
+            return NEEDS_STAYS
+        return self._needs_planned(records) or super().refusal(records)
+
+    def _needs_planned(self, records: Records) -> str | None:
         if self.unplanned and not records.metadata.has_planned:
             return "with task.unplanned=true needs to know which admissions were planned, which this data does not say"
-        return super().refusal(records)
+        return None
 
-    def outcome(self, records: Records, anchors: Anchors) -> Outcome:
+    def next_outcome(self, records: Records, anchors: Anchors) -> Array:
         visits = records.visits
         counts = visits.inpatient & ~visits.planned if self.unplanned else visits.inpatient
-        gap = days_between(visits.discharged, earliest_later_admission(visits, counts))
-        readmitted = gap <= self.days if records.metadata.dated else visits.readmitted
-        return Outcome(readmitted[anchors.last], anchors.time + self.days * DAY)
+        # An admission that is only a date lies after a clock time of that day, unless that is in the stay itself.
+        began = np.fmin(known_at(visits.admitted), known_at(visits.discharged))
+        after = replace(anchors, time=np.maximum(anchors.time, began[anchors.visit]))
+        return after.next_of(visits.patient[counts], began[counts])
+
+
+@TASKS.register("readmission")
+class Readmission(Admission):
+    """Data with no dates can answer it if it flags the stays that a readmission followed."""
+
+    at: At = "discharge"
+    days: Days = FLAGGED_READMISSION_DAYS
+
+    def refusal(self, records: Records) -> str | None:
+        if records.metadata.dated or not records.metadata.flags_readmission:
+            return super().refusal(records)
+        for key, flagged in (("days", FLAGGED_READMISSION_DAYS), ("gap_days", 0), ("death", "negative")):
+            if (given := getattr(self, key)) != flagged:
+                return f"with task.{key}={given} needs dates; this data flags only 30-day readmission"
+        return self._needs_planned(records) or Forecast.refusal(self, records)
+
+    def outcome(self, records: Records, anchors: Anchors) -> Outcome:
+        if records.metadata.dated:
+            return super().outcome(records, anchors)
+        return Outcome(records.visits.readmitted[anchors.last], anchors.time)
+
+
+@TASKS.register("diagnosis")
+class Diagnosis(EventForecast):
+    at: At = "visit"
+    codes: CodeSet = ()
+    incident: bool = True
+
+    is_public: ClassVar[bool] = True
+
+    @model_validator(mode="after")
+    def _has_codes(self) -> Self:
+        if not self.codes:
+            raise MlrlError(f"task={self.name} needs task.codes, such as task.codes=[icd9:428,icd10:I50].")
+        return self
+
+    def event_in_words(self) -> str:
+        return f"{'a first' if self.incident else 'a'} record of {code_sets.in_words(self.codes)}"
+
+    def refusal(self, records: Records) -> str | None:
+        return super().refusal(records) or code_sets.nothing_matches("codes", self.codes, records)
+
+    def exclusions(self, records: Records, anchors: Anchors) -> list[Exclusion]:
+        rules = super().exclusions(records, anchors)
+        if self.incident:
+            reason = "a code of task.codes by then"
+            rules.append(
+                Exclusion(f"{self.timing.unit} with {reason}", reason, self.has_had(self.codes, records, anchors))
+            )
+        return rules
+
+    def next_outcome(self, records: Records, anchors: Anchors) -> Array:
+        return anchors.time_of_next(code_sets.events_in(self.codes, records))
 
 
 @TASKS.register("next_visit_mortality")
 class NextVisitMortality(Forecast):
+    at: Literal["discharge"] = "discharge"
+
     follows: ClassVar[Followed] = "death_in_hospital"
     is_public: ClassVar[bool] = True
 
-    def in_words(self) -> str:
-        return "At each inpatient discharge, the risk of death in the next stay, if readmitted."
+    def outcome_in_words(self) -> str:
+        return "death in the next stay, if readmitted"
 
     def refusal(self, records: Records) -> str | None:
         return super().refusal(records) if records.tells_how_stays_end else NEEDS_DEATHS
@@ -120,7 +175,7 @@ class PaperMortality(Task):
             "patients with fewer than two visits": np.diff(offsets) < 2,
             f"patients with a visit past the end of the data, {end}": day_of(anchors.time) > end,
         }
-        keep = apply_exclusions(tally, np.ones(len(patients), bool), exclusions.items())
+        keep = apply_exclusions(tally, begin_flow(tally, anchors, "patients"), exclusions.items())
         died = patients.dead & ~(day_of(patients.death) > end)
         return Samples.labelled(anchors, died, np.full(len(patients), NO_TIME)).take(keep)
 
@@ -130,13 +185,15 @@ class Labels(Task):
     path: LabelFile = None
     days: Days | None = None
 
-    at_any_time: ClassVar[bool] = True
+    @property
+    def timing(self) -> Timing:
+        return AnyTime()
 
     def in_words(self) -> str:
         return "The outcome in the label file, from the visits that had ended by each label's time."
 
     def refusal(self, records: Records) -> str | None:
-        return None if records.metadata.dated else "needs dates, which this data lacks"
+        return None if records.metadata.dated else NEEDS_DATES
 
     def samples(self, records: Records, source: Source, tally: Metadata) -> Samples:
         patient, time, label = read_labels(self.path, records, source, tally)
@@ -146,7 +203,7 @@ class Labels(Task):
             "labels with no visit ended by their time": anchors.last == BLANK,
             f"labels whose window runs past the end of the data, {end}": day_of(np.fmax(time, closes)) > end,
         }
-        keep = apply_exclusions(tally, np.ones(len(time), bool), exclusions.items())
+        keep = apply_exclusions(tally, begin_flow(tally, anchors, "labels"), exclusions.items())
         return Samples.labelled(anchors, label, closes).take(keep)
 
 
@@ -156,25 +213,22 @@ def build_task(values: Mapping[str, Any]) -> Task:
     for key, value in values.items():
         if key not in kind.model_fields and value:
             raise MlrlError(f"task={values['name']} has no use for task.{key}={value}. Leave it out.")
-    return kind.parse({key: value for key, value in values.items() if key in kind.model_fields}, "task")
+    given = {key: value for key, value in values.items() if key in kind.model_fields}
+    defaulted = [key for key in given if given[key] is None and key in NULL_MEANS_DEFAULT]
+    return kind.parse({key: value for key, value in given.items() if key not in defaulted}, "task")
 
 
 def make_samples(records: Records, task: Task, source: Source, tally: Metadata) -> Samples:
     """The task's samples. One that the records cannot answer is refused, with those that they can."""
     unused = ", ".join(records.metadata.unused_columns)
     if reason := task.refusal(records):
-        others = [
-            Mortality(name="mortality", days=FLAGGED_READMISSION_DAYS),
-            Readmission(name="readmission", days=FLAGGED_READMISSION_DAYS),
-            NextVisitMortality(name="next_visit_mortality"),
-            PaperMortality(name="mortality_paper"),
-        ]
+        others = [TASKS[name](name=name) for name in TASKS.built_in if name not in ("diagnosis", "labels")]
         answerable = [other.name for other in others if not other.refusal(records)]
         raise MlrlError(
             f"task={task.name} {reason}. This data can answer: {', '.join(answerable or ['none'])}."
             + (f" These of its columns were not used: {unused}." if unused else "")
         )
-    if task.is_forecast and not records.patients.dead.any():
+    if isinstance(task, Forecast) and not records.patients.dead.any():
         remedy = (
             f" If one of its unused columns ({unused}) marks them, name it with data.columns.died, or in the layout."
         )

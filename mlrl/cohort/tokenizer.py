@@ -1,7 +1,9 @@
 """The tokenizer: which events a model reads, and as which tokens. It is fitted on training patients and saved."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 from typing import Self
 
 import numpy as np
@@ -9,17 +11,20 @@ from pydantic import Field
 
 from mlrl.arrays import Array, distinct_by_row, run_starts
 from mlrl.cohort.code_levels import at_level, mapped_to_icd9
-from mlrl.cohort.courses import Courses
+from mlrl.cohort.courses import Chunk, Courses
 from mlrl.cohort.normal_scores import NormalScores, fit_knots, fit_tests
-from mlrl.cohort.steps import Steps
+from mlrl.cohort.samples import Anchors
+from mlrl.cohort.snapshots import Snapshots
+from mlrl.cohort.steps import Reach, Steps
+from mlrl.cohort.task import View
 from mlrl.cohort.visit_tokens import Selection, VisitTokens
 from mlrl.cohort.vocabulary import UNKNOWN_TOKEN, Bins, Vocabulary, fit_bins
 from mlrl.config import SMALLEST_GROUP
-from mlrl.errors import MlrlError, Settings
+from mlrl.errors import MlrlError
 from mlrl.sources.codes import field_in_unit
 from mlrl.sources.column import BLANK
 from mlrl.sources.measurements import Results, names_of
-from mlrl.sources.records import DESTINATION, Metadata, Records
+from mlrl.sources.records import DESTINATION, LENGTH_OF_STAY, Metadata, Records
 from mlrl.sources.rows import Events
 from mlrl.sources.settings import CodeLevel, Feature, IcdMap
 from mlrl.sources.times import day_of, known_at
@@ -27,13 +32,12 @@ from mlrl.sources.times import day_of, known_at
 MAX_TOKENS_PER_VISIT = 2_000
 
 
-class Tokenizer(Settings):
-    """The first fields are chosen, and `fit` gives the rest."""
+class Tokenizer(View):
+    """The task gives its view and the `data` keys the first fields, and `fit` gives the rest."""
 
     features: list[Feature]
     code_level: CodeLevel
     icd10_mapped: bool
-    reads_destination: bool  # where a patient went after a stay, which gives away the outcome of all but forecasts
     max_visits: int
     maps_cut_codes: bool = True
     requires_visit_id: bool = False  # so that it reads no day outside a visit
@@ -49,14 +53,40 @@ class Tokenizer(Settings):
     def vocabulary(self) -> Vocabulary:
         return Vocabulary(self.tokens, self.bins, self.normal_scores)
 
-    def select(self, records: Records, icd_map: IcdMap, tally: Metadata) -> Selection:
-        """What a model reads: the events of `features` that were known by their step's end."""
-        events = self._events(records, icd_map, tally)
+    @property
+    def reach(self) -> Reach:
+        return Reach(self.max_visits, self.lookback_days)
+
+    @property
+    def makes_snapshots(self) -> bool:
+        """Whether its steps depend on the anchors that are asked about."""
+        return self.reads_ongoing_stay or bool(self.lookback_days)
+
+    def select(self, records: Records, icd_map: IcdMap, tally: Metadata, anchors: Anchors | None = None) -> Selection:
+        """What a model reads: the events of `features` that were known by their step's end.
+
+        With `makes_snapshots`, only these `anchors` can be asked about.
+        """
+        events, measurements = self._events(records, icd_map, tally), records.measurements
         results = self._results(records, tally) if "measurements" in self.features else []
-        steps = Steps.of(records, *_outside_visits(records, events, results))
-        courses = Courses.of(records.measurements, results, steps) if results else Courses.none(steps)
+        steps = Steps.of(records, *_outside_visits(records, events, results), self.reads_length)
         step = steps.holding(events.visit, events.patient, events.time)
-        selection = Selection(steps, step, events.code, events.value, courses)
+        is_open = steps.from_visits(records.open_stays)
+        whole = events.only(~is_open[step])
+        chunks: Iterable[Chunk] = _of_ended_steps(results, records, steps, is_open)
+        if not self.reads_ongoing_stay:
+            _count_unread(events, results, records, tally)
+        selected, most_results = step[~is_open[step]], sum(map(len, results))
+
+        if self.makes_snapshots and anchors is not None:
+            snapshots = Snapshots.of(records, steps, anchors, self.lookback_days)
+            snapshot, so_far = snapshots.events(events, step, with_gap="encounter" in self.features)
+            selected, whole = np.concatenate([selected, snapshot]), Events.concatenate([whole, so_far])
+            in_snapshots = list(snapshots.results(results))
+            most_results += sum(len(chunk.step) for chunk in in_snapshots)
+            steps, chunks = snapshots.steps, chain(chunks, in_snapshots)
+        courses = Courses.of(measurements.tokens if results else [], steps, chunks, most_results)
+        selection = Selection(steps, selected, whole.code, whole.value, courses)
         _check_step_sizes(selection, records)
         return selection
 
@@ -99,15 +129,19 @@ class Tokenizer(Settings):
         }
         return self.model_validate(self.model_dump() | fitted), visit_tokens
 
-    def tokenize(self, records: Records, icd_map: IcdMap, tally: Metadata) -> VisitTokens:
+    def tokenize(
+        self, records: Records, icd_map: IcdMap, tally: Metadata, anchors: Anchors | None = None
+    ) -> VisitTokens:
         """Every step's tokens, under the bins of training."""
-        return VisitTokens.of(self.select(records, icd_map, tally), self.bins)
+        return VisitTokens.of(self.select(records, icd_map, tally, anchors), self.bins)
 
     def _events(self, records: Records, icd_map: IcdMap, tally: Metadata) -> Events:
         events = records.events
         wanted, in_visit = events.feature.among(self.features), events.visit != BLANK
         if "encounter" in self.features and not self.reads_destination:
             wanted &= ~events.code.matches(f"^{DESTINATION}:")
+        if not self.reads_length:
+            wanted &= ~events.code.among([LENGTH_OF_STAY])
         late = wanted & in_visit & (events.time > known_at(records.visits.discharged)[events.visit])
         outside = wanted & ~in_visit & self.requires_visit_id
         for rows, reason in ((late, "dated after their visit's discharge"), (outside, "with no known visit")):
@@ -120,20 +154,31 @@ class Tokenizer(Settings):
         code = events.code.map(lambda code: at_level(code, self.code_level))
         if len(events.unit.values):  # one field in two units becomes two fields
             code = code.combine(events.unit, field_in_unit)
-        unfinished = records.open_stays[events.visit] & (events.visit != BLANK)
-        tokens, _ = distinct_by_row(events.visit[unfinished], code.rows[unfinished], len(records.visits))
-        tally.exclude("tokens of a stay with no discharge", len(tokens))
-        return replace(events, code=code).only(~unfinished)
+        return replace(events, code=code)
 
     def _results(self, records: Records, tally: Metadata) -> list[Results]:
-        readable, open_stays = [], records.open_stays
+        if not self.requires_visit_id:
+            return records.measurements.blocks
         for results in records.measurements.blocks:
-            unfinished = (results.owner >= 0) & open_stays[np.maximum(results.owner, 0)]
-            outside = (results.owner < 0) & self.requires_visit_id
-            tally.exclude("measurements rows of a stay with no discharge", unfinished)
-            tally.exclude("measurements rows dated after their visit's discharge", outside)
-            readable.append(results.only(~unfinished & ~outside))
-        return readable
+            tally.exclude("measurements rows dated after their visit's discharge", results.owner < 0)
+        return [results.only(results.owner >= 0) for results in records.measurements.blocks]
+
+
+def _of_ended_steps(blocks: list[Results], records: Records, steps: Steps, is_open: Array) -> Iterator[Chunk]:
+    for results in blocks:
+        step = steps.holding(np.maximum(results.owner, BLANK), *records.measurements.patients_and_times(results))
+        ended = ~is_open[step]
+        yield Chunk(step[ended], results.test[ended], results.value[ended])
+
+
+def _count_unread(events: Events, blocks: list[Results], records: Records, tally: Metadata) -> None:
+    """What the stays that have not ended hold."""
+    is_open = np.append(records.open_stays, False)  # the spare last element is BLANK's
+    if is_open.any():
+        unread = events.take(is_open[events.visit])
+        tally.exclude("tokens of a stay with no discharge", len(distinct_by_row(unread.visit, unread.code.rows, 0)[0]))
+        for results in blocks:
+            tally.exclude("measurements rows of a stay with no discharge", is_open[np.maximum(results.owner, BLANK)])
 
 
 def _outside_visits(records: Records, events: Events, results: list[Results]) -> tuple[Array, Array]:

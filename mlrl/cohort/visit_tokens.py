@@ -121,15 +121,19 @@ class VisitTokens:
     @cached_property
     def numbers(self) -> dict[str, Numbers]:
         """Each field's values, and each test's last result in every step that has one."""
+        return self.numbers_in(np.ones(len(self.steps), bool))
+
+    def numbers_in(self, steps: Array) -> dict[str, Numbers]:
+        """The same, of the masked steps."""
         selection, courses = self.selection, self.selection.courses
+        chosen = {field: rows[steps[selection.step[rows]]] for field, rows in selection.numeric_fields.items()}
         fields = {
-            field: Numbers(selection.step[rows], selection.value[rows])
-            for field, rows in selection.numeric_fields.items()
+            name: Numbers(selection.step[rows], selection.value[rows]) for name, rows in chosen.items() if len(rows)
         }
-        step, last = courses.step, courses.values[:, LAST]
-        tests = {courses.tokens[test]: rows for test, rows in rows_by_key(courses.test).items()}
+        with_numbers = np.repeat(steps, courses.sizes) & ~np.isnan(courses.values[:, LAST])
+        step, last, test = courses.step[with_numbers], courses.values[with_numbers, LAST], courses.test[with_numbers]
         return fields | {
-            name: Numbers(step[rows], last[rows]) for name, rows in tests.items() if not np.isnan(last[rows[0]])
+            courses.tokens[own]: Numbers(step[rows], last[rows]) for own, rows in rows_by_key(test).items()
         }
 
 

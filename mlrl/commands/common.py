@@ -7,10 +7,12 @@ import pandas as pd
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue
 
+from mlrl.cohort.code_sets import entries_of, keys_in
 from mlrl.cohort.cohort import Cohort, build_cohort
 from mlrl.cohort.splits import CohortSettings
 from mlrl.cohort.tasks import build_task
 from mlrl.errors import MlrlError
+from mlrl.registry import TASKS
 from mlrl.sources import build_source, read_records
 from mlrl.sources.records import Records
 from mlrl.sources.source import Source
@@ -24,9 +26,22 @@ def plain(config: DictConfig) -> dict[str, Any]:
                 f"The YAML file of this {group} choice needs a line `name: NAME`, with its registered name."
             )
     try:
-        return cast(dict[str, Any], OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
+        values = cast(dict[str, Any], OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
     except MissingMandatoryValue as error:
         raise MlrlError(f"This command needs {error.full_key}=... See --help.") from None
+    return values | ({"task": _with_code_lists(values["task"])} if values.get("task") else {})
+
+
+def _with_code_lists(task: dict[str, Any]) -> dict[str, Any]:
+    """With its entries in place of each code set's file, so that a run keeps its question whatever becomes of that."""
+    lists = {}
+    for key in (key for key in keys_in(TASKS[task["name"]]) if task.get(key)):
+        try:
+            lists[key] = list(entries_of(task[key]))
+        except ValueError as error:
+            subject = f"task.{key}={task[key]}" if isinstance(task[key], str) else f"task.{key}"
+            raise MlrlError(f"{subject}: {error}.") from None
+    return task | lists
 
 
 def source_keys(data: Mapping[str, Any]) -> dict[str, Any]:
@@ -45,7 +60,7 @@ def load_cohort(
         task_keys = task_keys | {"path": labels}
     source, task = build_source(source_keys(data)), build_task(task_keys)
     settings = CohortSettings.parse({key: data[key] for key in CohortSettings.model_fields if key in data}, "data")
-    return build_cohort(read(source.also_reading(task.reads)), task, source, settings)
+    return build_cohort(read(source.also_reading(task.features())), task, source, settings)
 
 
 class LatestRecords:

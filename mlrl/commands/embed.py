@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from omegaconf import DictConfig
 
-from mlrl.analysis.vectors import code_vectors, flatten_to_plane, history_vectors
+from mlrl.analysis.vectors import code_vectors, embedded, flatten_to_plane, history_vectors
 from mlrl.commands.using import Use
 from mlrl.files import replacing
 from mlrl.outputs import check_outputs
@@ -25,7 +25,7 @@ def main(config: DictConfig) -> None:
     codes, writers = code_vectors(model), {}
     if arguments.data is not None or codes is None:
         with ExitStack() as files:
-            for tables in history_vectors(arguments.read(model)[0]):
+            for tables in history_vectors(arguments.read(model, embedded)[0]):
                 for name, table in tables.items():
                     if name not in writers:
                         draft = files.enter_context(replacing(out / f"{name}.parquet", private=True))

@@ -1,5 +1,6 @@
 """`mlrl evaluate`: external validation, with the saved threshold and calibration."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,11 +24,12 @@ from mlrl.errors import MlrlError
 from mlrl.evaluation.assessment import assess, predictions_table
 from mlrl.files import read_table, write_json, write_table
 from mlrl.outputs import EVALUATION_OUTPUTS, check_outputs, holds_run
-from mlrl.report.console import counts_text, notes_text, result_text
+from mlrl.report.console import counts_text, flow_text, notes_text, result_text
 from mlrl.report.page import write_report
-from mlrl.report.tables import end_text
+from mlrl.report.tables import end_text, left_out_in_reading
 from mlrl.results import Result
 from mlrl.scoring.inputs import Inputs
+from mlrl.scoring.moments import scorable
 from mlrl.sources.column import BLANK, Column, loose_ids
 from mlrl.sources.source import Source
 from mlrl.training.job import versions
@@ -55,7 +57,7 @@ def main(config: DictConfig) -> None:
     check_output_folder(arguments.out, arguments.inputs)
     model = arguments.load_model()
     seen = None if arguments.patients_are_new else seen_patients(arguments.run)
-    inputs, source = arguments.read(model)
+    inputs, source = arguments.read(model, scorable)
     task_files = {key: value for key, value in (arguments.task or {}).items() if is_path_key(key) and value}
     split_keys = {key: (arguments.data or {})[key] for key in SPLIT_KEYS}
     validate(Validation(inputs, source, task_files, split_keys, seen), arguments.out, print)
@@ -85,7 +87,9 @@ def validate(validation: Validation, out: Path, say: Callable[[str], None]) -> R
     description, samples = describe(cohort), cohort.samples
     lines = [
         end_text(description),
-        *counts_text(cohort.metadata.excluded - read.excluded, cohort.metadata.noted - read.noted),
+        *counts_text(Counter(left_out_in_reading(description)) - read.excluded, {}),
+        *flow_text(description),
+        *counts_text({}, cohort.metadata.noted - read.noted),
         *notes_text(cohort.metadata.notes[len(read.notes) :]),
         f"Testing on {len(samples):,} samples, {samples.label.sum():,} of them positive.",
     ]
@@ -154,9 +158,11 @@ def _cohort(validation: Validation) -> Cohort:
         tested = split == TEST
     if validation.seen is not None:
         is_seen = Column.of(loose_ids(records.patients.id)).positions_in(loose_ids(validation.seen)) != BLANK
-        tested = apply_exclusions(metadata, tested, [("patients whom the run trained or validated on", is_seen)])
-    defects = ((defect.counted_as, defect.applies) for defect in inputs.defects(samples))
-    samples = samples.take(apply_exclusions(metadata, tested[samples.patient], defects))
+        metadata.exclude("patients whom the run trained or validated on", tested & is_seen)
+        tested &= ~is_seen
+    left_out = [("samples of patients who are not tested", ~tested[samples.patient])]
+    left_out += [(defect.counted_as, defect.applies) for defect in inputs.defects(samples)]
+    samples = samples.take(apply_exclusions(metadata, np.ones(len(samples), bool), left_out))
     split, no_step = np.where(tested, TEST, LEFT_OUT), np.zeros(len(inputs.tokens.steps), bool)
     return Cohort(records, task, settings, samples, split, no_step, tokenizer, inputs.tokens, metadata)
 
@@ -173,7 +179,7 @@ def _check_testable(cohort: Cohort, remedy: str) -> None:
 
 def _as_applied(source: Source, settings: CohortSettings) -> dict[str, object]:
     """The `data` keys that took effect, those that the model remembered included."""
-    values = source.model_dump(mode="json", exclude={"conventions"})
+    values = source.model_dump(mode="json", exclude=source.not_keys)
     if "saved_columns" in values:
         values["columns"] = values.pop("saved_columns") | values["columns"]
     return values | settings.model_dump(mode="json", include={*SPLIT_KEYS, "max_visits"})

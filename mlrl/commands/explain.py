@@ -1,5 +1,7 @@
 """`mlrl explain`"""
 
+from functools import partial
+
 from omegaconf import DictConfig
 from pydantic import PositiveInt
 
@@ -9,7 +11,7 @@ from mlrl.files import write_table
 from mlrl.outputs import check_outputs
 from mlrl.report.console import table_text
 from mlrl.report.timeline import code_table, write_timelines
-from mlrl.scoring.risks import parse_at
+from mlrl.scoring.moments import parse_at, scorable
 from mlrl.sources.settings import Names
 
 RISKIEST_SHOWN = 10
@@ -26,10 +28,9 @@ def main(config: DictConfig) -> None:
     out = arguments.out
     check_outputs(out, ["explanations.csv", "codes.csv", "timeline.html"], arguments.inputs)
     model = arguments.load_model()
-    inputs, _ = arguments.read(model)
-    explanations = explain(
-        inputs, chosen_histories(inputs, arguments.patients, arguments.sample, parse_at(arguments.at))
-    )
+    at = parse_at(arguments.at)
+    inputs, _ = arguments.read(model, partial(scorable, at=at))
+    explanations = explain(inputs, chosen_histories(inputs, arguments.patients, arguments.sample, at))
     codes = ranked_codes(explanations)
     write_table(out / "explanations.csv", explanations, private=True)
     write_table(out / "codes.csv", codes, private=True)

@@ -1,12 +1,16 @@
 """`mlrl predict`"""
 
+from functools import partial
+
 from omegaconf import DictConfig
 
 from mlrl.commands.using import Use
 from mlrl.errors import MlrlError
 from mlrl.files import TABLE_ENDINGS, write_table
 from mlrl.outputs import check_risks_output
-from mlrl.scoring.risks import parse_at, risks
+from mlrl.report.console import notes_text
+from mlrl.scoring.moments import parse_at, scorable
+from mlrl.scoring.risks import risks
 
 
 class Arguments(Use):
@@ -20,8 +24,8 @@ def main(config: DictConfig) -> None:
     check_risks_output(arguments.out, arguments.inputs)
     at = parse_at(arguments.at)
     model = arguments.load_model()
-    inputs, _ = arguments.read(model)
-    table = risks(inputs, at)
+    inputs, _ = arguments.read(model, partial(scorable, at=at))
+    table = risks(inputs, at, _print_notes)
     write_table(arguments.out, table, private=True)
     for reason, count in table["reason"].value_counts().items():
         print(f"No risk in {count:,} rows: {reason}")
@@ -29,3 +33,8 @@ def main(config: DictConfig) -> None:
         f"Wrote {table['probability'].count():,} probabilities to {arguments.out}, {table['flagged'].sum():,} of them "
         f"flagged at {model.card.threshold:.3f} or more."
     )
+
+
+def _print_notes(notes: list[str]) -> None:
+    for line in notes_text(notes):
+        print(line)

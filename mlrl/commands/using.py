@@ -12,7 +12,7 @@ from mlrl.config import A_FILE, FIXED_BY_TRAINING, SPLIT_KEYS, input_paths, is_p
 from mlrl.errors import MlrlError, Settings
 from mlrl.overrides import key_of
 from mlrl.report.console import counts_text, inputs_text, notes_text
-from mlrl.scoring.inputs import Inputs
+from mlrl.scoring.inputs import Asked, Inputs
 from mlrl.scoring.layout import read_new_records
 from mlrl.scoring.saved import SavedModel
 from mlrl.sources import source_defaults
@@ -58,12 +58,10 @@ class Use(Settings):
         print(model.task.in_words() + (" The model was trained on synthetic data." if model.card.synthetic else ""))
         return model
 
-    def read(self, model: SavedModel) -> tuple[Inputs, Source]:
-        """The data, held to the model's contract, and the source that read it."""
-        records, source = read_new_records(
-            model.card, self._stated(), also=model.task.reads if self.tests_patients else ()
-        )
-        inputs = Inputs.prepare(model, records, self.accept_fields, source.icd_map)
+    def read(self, model: SavedModel, asked: Asked) -> tuple[Inputs, Source]:
+        """The data, held to the model's contract, and the source that read it. `asked` is as for `Inputs.prepare`."""
+        records, source = read_new_records(model, self._stated(), with_outcome=self.tests_patients)
+        inputs = Inputs.prepare(model, records, self.accept_fields, source.icd_map, asked)
         metadata, unknown = inputs.records.metadata, inputs.unknown
         count = len(inputs.records.patients)
         size = f"{count:,} {'synthetic ' if metadata.synthetic else ''}{'patient' if count == 1 else 'patients'}"

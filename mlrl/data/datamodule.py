@@ -60,11 +60,11 @@ class CohortDataModule(LightningDataModule):
         if split not in SPLIT_NAMES:
             raise MlrlError(f"{split!r} is no split. Choose from {', '.join(SPLIT_NAMES)}.")
         samples = self.samples(SPLIT_NAMES.index(split))
-        return identify(self.cohort.records, samples.last, time=samples.time, label=samples.label.astype(np.int8))
+        return identify(self.cohort.records, samples.visit, time=samples.time, label=samples.label.astype(np.int8))
 
     def whole_histories(self) -> Histories:
         """Every visit of every training patient once, unlabelled. A history past the limit comes in pieces."""
-        visits = np.flatnonzero(self.cohort.training_steps)
+        visits = np.flatnonzero(self.cohort.training_steps & self.store.steps.is_whole)
         new_patient = run_starts(self.store.steps.patient[visits])
         after_a_gap = run_starts(visits - np.arange(len(visits)))
         stretch = np.cumsum(new_patient | after_a_gap)
@@ -74,14 +74,16 @@ class CohortDataModule(LightningDataModule):
 
     def every_visit(self) -> Histories:
         """The training samples, and an unlabelled one at each other training visit. Their targets gain OUTCOMES."""
-        sampled = self.samples(TRAIN).last
-        others = np.setdiff1d(np.flatnonzero(self.cohort.training_visits), sampled)
-        last = np.concatenate([self.train.last, self.store.steps.of_visit[others]])
-        days = np.concatenate([self.train.days_since_visit, np.zeros(len(others))])
+        samples, store = self.samples(TRAIN), self.store
+        others = np.setdiff1d(np.flatnonzero(self.cohort.training_visits), samples.visit)
+        ends = store.steps.of_visit[others]
+        last = np.concatenate([self.train.last, ends])
+        lengths = np.concatenate([self.train.lengths, store.steps.lengths(ends, store.steps.ended[ends], store.reach)])
+        days = np.concatenate([self.train.days_since_visit, np.full(len(others), store.days_since_visit[0])])
         label = np.concatenate([self.train.label, np.full(len(others), np.nan)])
-        outcomes = visit_outcomes(self.cohort)[np.concatenate([sampled, others])]
+        outcomes = visit_outcomes(self.cohort)[np.concatenate([samples.visit, others])]
         targets = np.column_stack([label, outcomes]).astype(np.float32)
-        return Histories.ending_at(self.store, last, days, targets).take(np.argsort(last, kind="stable"))
+        return Histories(store, last, lengths, days, targets).take(np.argsort(last, kind="stable"))
 
     def train_dataloader(self) -> DataLoader[Any]:
         """What the attached Trainer's model trains on. That is the training samples, unless it asks for more."""

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset
 
-from mlrl.arrays import Array, distinct_by_row, offsets_of, ranges, run_starts
+from mlrl.arrays import Array, distinct_by_row, offsets_of, run_starts
 from mlrl.cohort.normal_scores import as_scores
 from mlrl.cohort.samples import Anchors
-from mlrl.cohort.steps import Steps
+from mlrl.cohort.steps import Reach, Steps
 from mlrl.cohort.tokenizer import Tokenizer
 from mlrl.cohort.visit_tokens import VisitTokens
 from mlrl.data.batch import Batch
@@ -30,7 +30,7 @@ class EncodedVisits:
     offsets: Array
     values: Array | None  # [tokens, COURSE] as in a Batch; None if the model reads no numbers
     origin: Array | None  # with `values`, each token's place in the VisitTokens that it came from
-    reach: Array  # how many steps a sample that ends here reads
+    reach: Reach
     days_since_visit: tuple[float, float]  # as in the tokenizer
     vocabulary_digest: str
 
@@ -49,8 +49,8 @@ class EncodedVisits:
             values = as_scores(tokens.values().take(origin, axis=0), vocabulary.quantity[entries], knots)
         else:
             entries, offsets = distinct_by_row(step, entries, len(steps))
-        reach = steps.reach(tokenizer.max_visits)
-        return cls(steps, entries, offsets, values, origin, reach, tokenizer.days_since_visit, vocabulary.digest)
+        reach, days = tokenizer.reach, tokenizer.days_since_visit
+        return cls(steps, entries, offsets, values, origin, reach, days, vocabulary.digest)
 
 
 @dataclass(frozen=True)
@@ -66,15 +66,9 @@ class Histories(Dataset[Batch]):
     @classmethod
     def at(cls, store: EncodedVisits, anchors: Anchors, targets: Array | None = None) -> Self:
         """What was known at each anchor."""
-        return cls.ending_at(store, store.steps.last_read(anchors), store.steps.days_since(anchors), targets)
-
-    @classmethod
-    def ending_at(
-        cls, store: EncodedVisits, last: Array, days_since_visit: Array | None = None, targets: Array | None = None
-    ) -> Self:
-        """With no `days_since_visit`, each sample lies at its last step's end."""
-        days = np.zeros(len(last)) if days_since_visit is None else days_since_visit
-        return cls(store, last, store.reach[last], days.clip(*store.days_since_visit), targets)
+        last, days = store.steps.last_read(anchors), store.steps.days_since(anchors)
+        lengths = store.steps.lengths(last, anchors.time, store.reach)
+        return cls(store, last, lengths, days.clip(*store.days_since_visit), targets)
 
     def __len__(self) -> int:
         return len(self.last)
@@ -110,21 +104,23 @@ class Histories(Dataset[Batch]):
 
     def visits(self) -> Array:
         """The store's row for every step of every sample."""
-        return ranges(self.last + 1 - self.lengths, self.lengths)
+        return self.store.steps.history(self.last, self.lengths)
 
     def days_back(self) -> Array:
         """From the end of every step's visit to its sample's time."""
-        ended = self.store.steps.ended
-        to_last_visit = np.fmax(days_between(ended[self.visits()], np.repeat(ended[self.last], self.lengths)), 0)
+        timed = self.store.steps.timed
+        to_last_visit = np.fmax(days_between(timed[self.visits()], np.repeat(timed[self.last], self.lengths)), 0)
         return to_last_visit + np.repeat(self.days_since_visit, self.lengths)
 
     def bounded_rows(self, most_codes: int | None = None) -> list[Array]:
         """The samples' rows, in order, in batches of about `most_codes` codes."""
-        offsets, first = self.store.offsets, self.last + 1 - self.lengths
+        offsets, stop = self.store.offsets, self.store.steps.before[self.last] + 1
+        first, is_whole = stop + 1 - self.lengths, stop == self.last
         # Visits that the sample before also reads are encoded once.
-        after_previous = np.append(0, self.last + 1)[:-1]
-        first_new = np.where((first < after_previous) & (after_previous <= self.last), after_previous, first)
-        return bounded_batches(offsets[self.last + 1] - offsets[first_new], self.lengths, most_codes)
+        after_previous = np.append(0, stop + is_whole)[:-1]
+        first_new = np.where((first < after_previous) & (after_previous <= stop), after_previous, first)
+        codes = offsets[stop] - offsets[first_new] + offsets[self.last + 1] - offsets[self.last]
+        return bounded_batches(codes, self.lengths, most_codes)
 
     def batches(self) -> Iterator[Batch]:
         return (self[rows] for rows in self.bounded_rows())

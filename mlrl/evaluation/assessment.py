@@ -18,11 +18,11 @@ from mlrl.sources.records import Records
 
 def predictions_table(records: Records, samples: Samples, probability: Array, split: int) -> pd.DataFrame:
     """The rows of predictions.parquet."""
-    return identify(records, samples.last).assign(
+    return identify(records, samples.visit).assign(
         split=SPLIT_NAMES[split],
         label=samples.label.astype(np.int8),
         probability=probability,
-        **group_columns(records, samples.last),
+        **group_columns(records, samples),
         time=samples.time,
     )
 
@@ -37,6 +37,6 @@ def assess(predictions: pd.DataFrame, task: Task, threshold: float, smoke_test: 
         "test_prevalence": float(label.mean()),
         "test_calibration": calibration_measures(label, probability),
         # With a handful of one outcome, the steps of a net benefit curve are those patients' own risks.
-        "test_curves": curves(label, probability, task.covers_every_discharge and not smoke_test, patient),
+        "test_curves": curves(label, probability, task.has_net_benefit and not smoke_test, patient),
         "subgroups": subgroup_results(predictions, threshold),
     }

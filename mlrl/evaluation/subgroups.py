@@ -7,6 +7,7 @@ import pandas as pd
 import pyarrow as pa
 
 from mlrl.arrays import Array
+from mlrl.cohort.samples import Anchors
 from mlrl.config import SMALLEST_GROUP
 from mlrl.evaluation.intervals import RESAMPLES, Scores, metric_intervals
 from mlrl.results import Subgroup
@@ -18,15 +19,18 @@ GROUP_PREFIX = "group_"  # of the other columns, so that no heading of the user'
 MOST_VALUES = 20
 
 
-def group_columns(records: Records, last: Array) -> dict[str, pd.Series]:
-    """The sex, the age band and the groups of the samples that end at the visits `last`."""
-    edges, age = AGE_EDGES[records.metadata.age_band_years], records.visits.age[last]
+def group_columns(records: Records, anchors: Anchors) -> dict[str, pd.Series]:
+    """The sex, the age band and the groups at each anchor."""
+    edges, age = AGE_EDGES[records.metadata.age_band_years], anchors.age(records)
     bands = [f"under {edges[0]}", *(f"{low} to {high - 1}" for low, high in pairwise(edges)), f"{edges[-1]} and over"]
     band = pa.array(np.searchsorted(edges, age, "right"), mask=np.isnan(age))
     return {
-        "sex": records.patients.sex[records.visits.patient[last]].text().to_pandas(),
+        "sex": records.patients.sex[anchors.patient].text().to_pandas(),
         "age_band": pa.array(bands).take(band).to_pandas(),
-        **{GROUP_PREFIX + name: column[last].text().to_pandas() for name, column in records.visits.groups.items()},
+        **{
+            GROUP_PREFIX + name: column[anchors.visit].text().to_pandas()
+            for name, column in records.visits.groups.items()
+        },
     }
 
 

@@ -5,7 +5,15 @@ from collections.abc import Sequence
 import pandas as pd
 
 from mlrl.report.comparison import Comparison, cautions
-from mlrl.report.tables import cohort_counts, counts_table, differences_table, end_text, performance_table, result_table
+from mlrl.report.tables import (
+    cohort_counts,
+    counts_table,
+    differences_table,
+    end_text,
+    left_out_in_reading,
+    performance_table,
+    result_table,
+)
 from mlrl.results import CohortDescription, Result
 
 MOST_COLUMNS_NAMED, CALIBRATED_WITHIN = 30, 1.2
@@ -22,6 +30,20 @@ def counts_text(excluded: dict[str, int], noted: dict[str, int]) -> list[str]:
         f"{heading}: {count:,} {reason}"
         for heading, counts in (("Left out", excluded), ("Kept", noted))
         for reason, count in counts.items()
+    ]
+
+
+def flow_text(cohort: CohortDescription) -> list[str]:
+    """From the moments that the question could be asked at to its samples, in the order applied."""
+    if not cohort["flow"]:
+        return []
+    start, *steps = cohort["flow"]
+    return [
+        f"Starting from {start['left']:,} {start['step']}:",
+        *(
+            f"  Left out: {cohort['excluded'][step['step']]:,} {step['step']}; {step['left']:,} remain"
+            for step in steps
+        ),
     ]
 
 
@@ -49,7 +71,9 @@ def cohort_text(cohort: CohortDescription, table1: bool) -> str:
         size,
         inputs_text(cohort["features"], cohort["unread_features"], cohort["unused_columns"]),
         end_text(cohort),
-        *counts_text(cohort["excluded"], cohort["noted"]),
+        *counts_text(left_out_in_reading(cohort), {}),
+        *flow_text(cohort),
+        *counts_text({}, cohort["noted"]),
         *notes_text(cohort["notes"]),
     ]
     if table1:

@@ -144,6 +144,7 @@ def _sections(comparison: Comparison, probes: pd.DataFrame | None) -> list[Secti
                 "table1": tables.counts_table(
                     "Cohort", "Value", {row.label: tables.cohort_counts(row.cohort) for row in rows}
                 ),
+                "flow": tables.flow_table(comparison.cohort),
                 "exclusions": tables.counts_table(
                     "Left out", "Count", {row.label: row.cohort["excluded"] for row in rows}
                 ),

@@ -53,6 +53,23 @@ def cohort_counts(cohort: CohortDescription) -> dict[str, float]:
     return counts | {"Samples": cohort["samples"], "Positive samples": cohort["positives"]}
 
 
+def left_out_in_reading(cohort: CohortDescription) -> dict[str, int]:
+    """The exclusions that are no step of the flow, such as rows of a file."""
+    steps = {step["step"] for step in cohort["flow"][1:]}
+    return {reason: count for reason, count in cohort["excluded"].items() if reason not in steps}
+
+
+def flow_table(cohort: CohortDescription) -> pd.DataFrame:
+    return pd.DataFrame(
+        {
+            "Step": f"Less {step['step']}" if number else f"All {step['step']}",
+            "Left out": f"{cohort['excluded'][step['step']]:,}" if number else NOTHING,
+            "Remaining": f"{step['left']:,}",
+        }
+        for number, step in enumerate(cohort["flow"])
+    )
+
+
 def counts_table(heading: str, unit: str, counts: Mapping[str, Mapping[str, float]]) -> pd.DataFrame:
     """`counts` are by row of a comparison. They share one column, called `unit`, if they agree."""
     columns = {alike[0]: counts[alike[0]] for alike in grouped(counts, lambda label: tuple(counts[label].items()))}

@@ -27,6 +27,7 @@ class Profile(Settings):
     coded_share: float  # of the training samples, those whose last visit has a diagnosis
     field_shares: dict[str, float]  # of the survived stays, those with a token of each field
     scales: dict[str, Scale]
+    ongoing_shares: dict[str, float] = Field(default_factory=dict)  # the same, of the stays as far as samples read them
     outpatient_share: float = 0.0
     diagnoses_per_visit: float | None = None
     token_shares: dict[str, float] = Field(default_factory=dict)  # of the visits, for the commonest tokens

@@ -1,29 +1,32 @@
 """Preparing new records for a saved model by the same steps as in training, and refusing what it cannot read."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
-from mlrl.arrays import Array, mask_of, offsets_of
-from mlrl.cohort.forecasts import Exclusion
-from mlrl.cohort.samples import Anchors
+from mlrl.arrays import Array, mask_of
+from mlrl.cohort.code_sets import absent_kinds
+from mlrl.cohort.samples import Anchors, Exclusion
 from mlrl.cohort.task import Task
 from mlrl.cohort.visit_tokens import VisitTokens
 from mlrl.cohort.vocabulary import UNKNOWN
 from mlrl.data.histories import EncodedVisits, Histories
 from mlrl.errors import MlrlError
 from mlrl.scoring import profile
-from mlrl.scoring.profile import DIAGNOSIS_FIELDS, FEWEST_PATIENTS, NEARLY_ALWAYS
+from mlrl.scoring.moments import At, Moments, scorable
+from mlrl.scoring.profile import FEWEST_PATIENTS, NEARLY_ALWAYS
 from mlrl.scoring.saved import SavedModel
 from mlrl.scoring.shifts import shifts
+from mlrl.sources.features import DIAGNOSIS_FIELDS
 from mlrl.sources.icd_catalogue import icd_names
 from mlrl.sources.measurements import names_of
 from mlrl.sources.records import Records
 from mlrl.sources.settings import IcdMap
 
 MOST_UNKNOWN, MOST_FOREIGN = 0.5, 0.2
+Asked = Callable[[Task, Records], Anchors]
 
 
 @dataclass(frozen=True)
@@ -39,15 +42,22 @@ class Inputs:
 
     @classmethod
     def prepare(
-        cls, model: SavedModel, records: Records, accepted: Collection[str] = (), icd_map: IcdMap = None
+        cls,
+        model: SavedModel,
+        records: Records,
+        accepted: Collection[str] = (),
+        icd_map: IcdMap = None,
+        asked: Asked = scorable,
     ) -> Self:
         """Refuses data that breaks the model's contract as a whole.
 
         Its own `records` have a copy of the metadata, to which is added what was left out and what has shifted.
+        `asked` gives every anchor that will be scored. Only a model that reads snapshots needs to know them already.
         """
         card, metadata = model.card, records.metadata.copy()
-        records = replace(records, metadata=metadata)
-        tokens = card.tokenizer.tokenize(records, icd_map, metadata)
+        records, task = replace(records, metadata=metadata), _as_it_applies(model, records)
+        anchors = asked(task, records) if card.tokenizer.makes_snapshots else None
+        tokens = card.tokenizer.tokenize(records, icd_map, metadata, anchors)
         unknown = model.vocabulary.entries(tokens.names)[tokens.ids] == UNKNOWN
         accepted = profile.accepted_fields(card, accepted)
         _check_code_systems(model, records, tokens, is_mapped=bool(icd_map))
@@ -55,19 +65,24 @@ class Inputs:
         metadata.notes += profile.check_fields(card, records, tokens, accepted)
         profile.check_scales(card.profile, tokens, accepted)
         metadata.notes += shifts(card.profile, records, tokens)
+        metadata.notes += absent_kinds(task.code_sets, records)
         return cls(model, records, tokens, EncodedVisits.encode(tokens, card.tokenizer), unknown, accepted)
 
     @property
     def task(self) -> Task:
-        """The model's task, as it applies to these records."""
-        limit_applies = self.records.metadata.dated or self.model.card.limits_undated_ages
-        return self.model.task if limit_applies else self.model.task.model_copy(update={"min_age": 0})
+        return _as_it_applies(self.model, self.records)
+
+    def moments(self, at: At) -> Moments:
+        """As `Moments.of`, with no risk where the model cannot read the history."""
+        moments = Moments.of(self.task, self.records, at)
+        return moments.without(self.defects(moments.take(moments.scored)))
 
     def defects(self, anchors: Anchors) -> list[Exclusion]:
         """What keeps the model from reading a history, as masks of the anchors. Each patient is judged alone."""
         card, steps = self.model.card, self.tokens.steps
-        of_visits = self._unusable_diagnoses() if "diagnoses" in card.tokenizer.features else []
-        found = [defect._replace(applies=defect.applies[anchors.last]) for defect in of_visits]
+        own = steps.of_own_visit(anchors)
+        of_steps = self._unusable_diagnoses() if "diagnoses" in card.tokenizer.features else []
+        found = [defect._replace(applies=defect.applies[own]) for defect in of_steps]
         in_history = [
             (f"{field} is far outside its training range, as in another unit", rows)
             for field, rows in profile.wild_values(card.profile, self.tokens, self.accepted)
@@ -76,12 +91,11 @@ class Inputs:
             (f"{token} has a unit that the model never saw, or lacks one", rows)
             for token, rows in profile.unseen_units(card.profile, self.tokens, card.tokenizer.tokens, self.accepted)
         ]
-        last = steps.last_read(anchors)
-        masks = [(text, self._summed_up_to(last, mask_of(rows, len(steps))) > 0) for text, rows in in_history]
+        masks = [(text, self._summed_over_history(anchors, mask_of(rows, len(steps))) > 0) for text, rows in in_history]
         kinds = profile.kinds_of(self.tokens)
         for field in sorted(set(card.profile.choice_fields) - set(self.accepted)):
-            unseen = self._summed_over_visit(self.unknown & (kinds == field)[self.tokens.ids]) > 0
-            masks.append((f"{field} has a value that the model never saw", unseen[anchors.last]))
+            unseen = self.tokens.summed_by_step(self.unknown & (kinds == field)[self.tokens.ids]) > 0
+            masks.append((f"{field} has a value that the model never saw", unseen[own]))
         reasons = ((f"{text} (see accept_fields)", mask) for text, mask in masks)
         return found + [Exclusion(f"samples in which {reason}", reason, mask) for reason, mask in reasons]
 
@@ -94,35 +108,41 @@ class Inputs:
 
     def unknown_counts(self, anchors: Anchors) -> Array:
         """For each anchor's history: its tokens that the model lacks, and its cells that are no code."""
-        by_step = self.tokens.summed_by_step(self.unknown)
-        by_step[self.tokens.steps.of_visit] += self.records.visits.unread_codes
-        return self._summed_up_to(self.tokens.steps.last_read(anchors), by_step)
+        return self._summed_over_history(anchors, self.tokens.summed_by_step(self.unknown) + self._unread_codes())
 
     def _unusable_diagnoses(self) -> list[Exclusion]:
-        """A visit with no diagnosis looks healthy to the model, so its risk would be a low one."""
+        """Masks of steps. A visit with no diagnosis looks healthy to the model, so its risk would be a low one."""
         fields = np.array(self.tokens.fields, str)
         is_diagnosis = np.isin(fields, DIAGNOSIS_FIELDS)
         is_usable = is_diagnosis & np.isin(fields, list(self.model.vocabulary.fields))
         has_diagnosis, has_usable = (
-            self._summed_over_visit(kind[self.tokens.ids]) > 0 for kind in (is_diagnosis, is_usable)
+            self.tokens.summed_by_step(kind[self.tokens.ids]) > 0 for kind in (is_diagnosis, is_usable)
         )
         expected = self.model.card.profile.coded_share >= NEARLY_ALWAYS and "diagnoses" not in self.accepted
         masks = {
             "diagnoses are of a system that the model never saw (see data.icd_map)": has_diagnosis & ~has_usable,
-            "diagnoses are no ICD codes": ~has_diagnosis & (self.records.visits.unread_codes > 0),
+            "diagnoses are no ICD codes": ~has_diagnosis & (self._unread_codes() > 0),
             "diagnoses are missing": ~has_diagnosis & expected,
         }
         return [
             Exclusion(f"samples whose last visit's {text}", f"the visit's {text}", mask) for text, mask in masks.items()
         ]
 
-    def _summed_over_visit(self, by_token: Array) -> Array:
-        return self.tokens.summed_by_step(by_token)[self.tokens.steps.of_visit]
+    def _unread_codes(self) -> Array:
+        """For each step."""
+        by_step = np.zeros(len(self.tokens.steps), np.int64)
+        by_step[self.tokens.steps.of_visit] = self.records.visits.unread_codes
+        return by_step
 
-    def _summed_up_to(self, last: Array, by_step: Array) -> Array:
-        """Over the history that ends at each of the steps `last`."""
-        so_far = offsets_of(by_step)
-        return so_far[last + 1] - so_far[last + 1 - self.store.reach[last]]
+    def _summed_over_history(self, anchors: Anchors, by_step: Array) -> Array:
+        histories = self.histories(anchors)
+        return self.tokens.steps.summed(by_step, histories.last, histories.lengths)
+
+
+def _as_it_applies(model: SavedModel, records: Records) -> Task:
+    """The model's task, for these records."""
+    limit_applies = records.metadata.dated or model.card.limits_undated_ages
+    return model.task if limit_applies else model.task.model_copy(update={"min_age": 0})
 
 
 def _check_code_systems(model: SavedModel, records: Records, tokens: VisitTokens, is_mapped: bool) -> None:

@@ -7,6 +7,7 @@ from mlrl.config import A_FILE, FEATURE_LISTS, FIXED_BY_TRAINING
 from mlrl.errors import EncodingError, MlrlError
 from mlrl.registry import SOURCES
 from mlrl.scoring.card import ModelCard
+from mlrl.scoring.saved import SavedModel
 from mlrl.sources import Data, build_source, read_records
 from mlrl.sources.records import Records
 from mlrl.sources.settings import Feature
@@ -14,19 +15,20 @@ from mlrl.sources.source import Source
 
 
 def read_new_records(
-    card: ModelCard,
+    model: SavedModel,
     stated: Mapping[str, Any],
     frame: Data | None = None,
-    also: Sequence[Feature] = (),
+    with_outcome: bool = False,
 ) -> tuple[Records, Source]:
     """The records in `frame` or at data.path, and the source that read them.
 
-    `stated` has the user's `data` keys. `also` names features to read besides the model's.
+    `stated` has the user's `data` keys. What the task's outcome lies in is read only `with_outcome`.
     """
+    card, also = model.card, model.task.features(with_outcome)
 
     def read(values: Mapping[str, Any]) -> tuple[Records, Source]:
-        source = source_for(card, values)
-        return read_records(source.also_reading(also), frame), source
+        source = source_for(card, values, also).also_reading(also)
+        return read_records(source, frame), source
 
     try:
         return read(stated)
@@ -35,8 +37,11 @@ def read_new_records(
         return read({"encoding": card.layout.get("data.encoding", "utf-8"), **stated})
 
 
-def source_for(card: ModelCard, stated: Mapping[str, Any]) -> Source:
-    """With what the model fixes, over what the user states, over what the model remembers."""
+def source_for(card: ModelCard, stated: Mapping[str, Any], also: Sequence[Feature]) -> Source:
+    """With what the model fixes, over what the user states, over what the model remembers.
+
+    `also` names the features that are read besides the model's.
+    """
     saved = {key.removeprefix("data."): value for key, value in card.layout.items()}
     fixed = {
         "code_level": card.tokenizer.code_level,
@@ -54,18 +59,18 @@ def source_for(card: ModelCard, stated: Mapping[str, Any]) -> Source:
     if saved.get("icd_map") is True:
         remembered["icd_map"] = True
     if name == "table":
-        _check_columns_are_read(stated.get("columns") or {}, saved, card)
-        remembered["saved_columns"] = _saved_columns(saved, card)
+        unread = _unread_lists(card) - set(also)
+        _check_columns_are_read(stated.get("columns") or {}, saved, unread)
+        remembered["saved_columns"] = _saved_columns(saved, unread)
     if name in ("table", "tables") and any(token.startswith("code:") for token in card.tokenizer.tokens):
         remembered["icd_version"] = "other"
     own = {key: value for key, value in stated.items() if key not in FIXED_BY_TRAINING}
     return build_source({**remembered, **own, **fixed, "conventions": card.conventions})
 
 
-def _saved_columns(saved: Mapping[str, Any], card: ModelCard) -> dict[str, Any]:
+def _saved_columns(saved: Mapping[str, Any], unread: set[str]) -> dict[str, Any]:
     """The renamed columns, less the lists of a feature that the model does not read."""
     columns = {key.removeprefix("columns."): value for key, value in saved.items() if key.startswith("columns.")}
-    unread = _unread_lists(card)
     return {role: heading for role, heading in columns.items() if heading and heading != role and role not in unread}
 
 
@@ -74,8 +79,8 @@ def _unread_lists(card: ModelCard) -> set[str]:
     return set(FEATURE_LISTS) - {*card.tokenizer.features, *(["labs"] if card.conventions.result_columns else [])}
 
 
-def _check_columns_are_read(columns: Mapping[str, Any], saved: Mapping[str, Any], card: ModelCard) -> None:
-    for role in sorted(_unread_lists(card)):
+def _check_columns_are_read(columns: Mapping[str, Any], saved: Mapping[str, Any], unread: set[str]) -> None:
+    for role in sorted(unread):
         if columns.get(role) and columns[role] != saved.get(f"columns.{role}"):
             raise MlrlError(f"The model reads no {role}, so data.columns.{role} has no use. Leave it out.")
 

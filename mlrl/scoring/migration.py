@@ -9,14 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mlrl.cohort.forecast import Forecast
 from mlrl.cohort.vocabulary import QUANTILES
 from mlrl.config import A_FILE, data_settings
 from mlrl.models.layers import ABSENCES
 from mlrl.registry import TASKS
 from mlrl.results import Result
 from mlrl.scoring.card import Scale
-from mlrl.scoring.profile import COMMON, FEATURE_OF_FIELD, FROM_DATES, USUAL
+from mlrl.scoring.profile import COMMON, FROM_DATES, USUAL
 from mlrl.scoring.scales import scale_of
+from mlrl.sources.features import FEATURE_OF_FIELD
 from mlrl.sources.records import DESTINATION
 
 FORMAT_1_INPATIENT_CONCEPTS = [9201, 262, 8717, 32037]
@@ -55,7 +57,7 @@ def card_from_format_1(card: Mapping[str, Any], result: Result | None) -> dict[s
     task_keys = {key: value for key, value in card["task"].items() if key in task.model_fields}
     tokenizer = {
         **{key: card[key] for key in ("features", "code_level", "icd10_mapped", "max_visits", "bins")},
-        "reads_destination": task.is_forecast,
+        "reads_destination": issubclass(task, Forecast),
         "maps_cut_codes": not card["icd10_mapped"],  # or it knows them as they are
         "requires_visit_id": True,
         "tokens": _respelled(card["tokens"]),

@@ -13,17 +13,12 @@ from mlrl.errors import MlrlError
 from mlrl.scoring.card import ModelCard, Profile, Scale
 from mlrl.scoring.scales import fit_scale, fit_test_scale, is_rescaled, is_wild
 from mlrl.sources.codes import field_of
+from mlrl.sources.features import DIAGNOSIS_FIELDS, FEATURE_OF_FIELD
 from mlrl.sources.measurements import FIELD, is_test, tested_in
-from mlrl.sources.records import Records
+from mlrl.sources.records import DAYS_SINCE_LAST_VISIT, LENGTH_OF_STAY, Records
 
-DIAGNOSIS_FIELDS = ("icd9", "icd10", "condition", "code")
-FEATURE_OF_FIELD = dict.fromkeys(DIAGNOSIS_FIELDS, "diagnoses") | {
-    **dict.fromkeys(["icd9proc", "icd10pcs", "procedure"], "procedures"),
-    "drug": "drugs",
-    "abnormal_lab": "labs",
-}
-FROM_DATES = ("age", "length_of_stay", "days_since_last_visit")  # whose units are ours
-MAY_BE_ABSENT = ("days_since_last_visit", "setting")  # as with first visits, or with inpatient stays alone
+FROM_DATES = ("age", LENGTH_OF_STAY, DAYS_SINCE_LAST_VISIT)  # whose units are ours
+MAY_BE_ABSENT = (DAYS_SINCE_LAST_VISIT, "setting")  # as with first visits, or with inpatient stays alone
 FEWEST_PATIENTS = 10  # for a judgement on the data as a whole
 COMMON, USUAL, NEARLY_ALWAYS = 0.05, 0.95, 0.99
 PROFILED_TOKENS, RAREST_CHOICE = 300, 10
@@ -35,8 +30,9 @@ def fit_profile(cohort: Cohort) -> Profile:
     """Of the cohort's training visits."""
     records, tokens, training = cohort.records, cohort.tokens, cohort.training_visits
     counts, steps = tokens.counts(tokens.steps.from_visits(training)), tokens.steps
+    ongoing = steps.is_ongoing & cohort.training_steps
     has_diagnosis = tokens.summed_by_step(np.isin(tokens.fields, DIAGNOSIS_FIELDS)[tokens.ids]) > 0
-    coded = has_diagnosis[steps.of_visit[cohort.samples.last[cohort.rows(TRAIN)]]]
+    coded = has_diagnosis[steps.of_own_visit(cohort.samples.take(cohort.rows(TRAIN)))]
     is_known = np.isin(tokens.names.to_pylist(), cohort.vocabulary.tokens)
     is_result = np.array(tokens.fields, str) == FIELD
     counts[is_result & ~is_known] = 0  # as they may be a few patients' own words
@@ -60,6 +56,9 @@ def fit_profile(cohort: Cohort) -> Profile:
             "outpatient_share": (~records.visits.inpatient[training]).mean(),
             "diagnoses_per_visit": counts[np.isin(tokens.fields, DIAGNOSIS_FIELDS)].sum() / training.sum(),
             "field_shares": {field: share for field, share in shares.items() if share},
+            "ongoing_shares": {
+                field: share for field, share in field_shares(tokens, ongoing).items() if share and field in counted
+            },
             "token_shares": {tokens.names[row].as_py(): round(counts[row] / training.sum(), 4) for row in commonest},
             "choice_fields": [field for field in shares if shares[field] >= NEARLY_ALWAYS and field not in not_choices],
             "quartiles": {field: np.quantile(values, [0.25, 0.5, 0.75]).tolist() for field, values in numbers.items()},
@@ -115,30 +114,32 @@ def check_fields(card: ModelCard, records: Records, tokens: VisitTokens, accepte
     Gives a note on each field that the model has hardly ever seen blank, and that a few visits here lack.
     """
     profile, tests = card.profile, tests_among(card.tokenizer.tokens)
-    steps = comparable_steps(records, tokens, np.ones(len(records.visits), bool))
-    shares, patients = field_shares(tokens, steps), patient_count(tokens, steps)
     # A file of results has a place for any test.
     has_place = {*records.metadata.fields, *FEATURE_OF_FIELD.values(), *tests}
-    stays = records.visits.inpatient[tokens.steps.visit[steps]].any()
     only_visits = profile.outpatient_share == 1  # so that the shares are of outpatients here and there
-    missing, notes = [], []
-    for field, trained in profile.field_shares.items():
-        if field in (*accepted, *MAY_BE_ABSENT):
-            continue
-        share = shares.get(field, 0.0)
-        no_column = not share and field not in has_place and trained >= COMMON
-        mostly_blank = trained >= USUAL and share < 0.5
-        always_blank = trained > COMMON and not share and (1 - trained) ** patients < 1e-6
-        if no_column or ((mostly_blank or always_blank) and (stays or only_visits) and patients >= FEWEST_PATIENTS):
-            missing.append(field)
-        elif trained >= NEARLY_ALWAYS and share < NEARLY_ALWAYS and stays and field != "diagnoses":
-            notes.append(f"Some stays lack {field}, which the model has hardly seen blank. Their risks are less sure.")
+    ended = comparable_steps(records, tokens, np.ones(len(records.visits), bool))
+    missing: dict[str, None] = {}  # in the order found
+    notes = {}
+    for trained_shares, steps in ((profile.field_shares, ended), (profile.ongoing_shares, tokens.steps.is_ongoing)):
+        shares, patients = field_shares(tokens, steps), patient_count(tokens, steps)
+        stays = records.visits.inpatient[tokens.steps.visit[steps]].any()
+        for field in (field for field in trained_shares if patients and field not in (*accepted, *MAY_BE_ABSENT)):
+            trained, share = trained_shares[field], shares.get(field, 0.0)
+            no_column = not share and field not in has_place and trained >= COMMON
+            mostly_blank = trained >= USUAL and share < 0.5
+            always_blank = trained > COMMON and not share and (1 - trained) ** patients < 1e-6
+            if no_column or ((mostly_blank or always_blank) and (stays or only_visits) and patients >= FEWEST_PATIENTS):
+                missing[field] = None
+            elif trained >= NEARLY_ALWAYS and share < NEARLY_ALWAYS and stays and field != "diagnoses":
+                notes[field] = (
+                    f"Some stays lack {field}, which the model has hardly seen blank. Their risks are less sure."
+                )
     if missing:
         raise MlrlError(
             f"The model was trained with {', '.join(missing)}, which this data lacks, wholly or mostly. Add them, "
             f"under the headings or codes that they had. {ACCEPT.format(','.join(missing))}"
         )
-    return notes
+    return list(notes.values())
 
 
 def check_scales(profile: Profile, tokens: VisitTokens, accepted: Collection[str]) -> None:

@@ -6,7 +6,8 @@ from mlrl.arrays import Array
 from mlrl.cohort.visit_tokens import VisitTokens
 from mlrl.config import SMALLEST_GROUP
 from mlrl.scoring.card import Profile
-from mlrl.scoring.profile import COMMON, DIAGNOSIS_FIELDS, patient_count
+from mlrl.scoring.profile import COMMON, patient_count
+from mlrl.sources.features import DIAGNOSIS_FIELDS
 from mlrl.sources.records import Records
 
 FEWEST_PATIENTS, MOST_NAMED = 20, 5

@@ -7,13 +7,14 @@ import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
 
-from mlrl.arrays import Array, inverse_of
+from mlrl.arrays import Array, inverse_of, time_keys
 from mlrl.errors import MlrlError
 from mlrl.sources.collector import Collector
 from mlrl.sources.column import BLANK, Column, id_order, loose_ids
 from mlrl.sources.events import join_events
 from mlrl.sources.features import CodeReaders, Parts, choose_features
 from mlrl.sources.intake import Intake
+from mlrl.sources.periods import Periods
 from mlrl.sources.placement import Placement
 from mlrl.sources.reconcile import reconcile
 from mlrl.sources.records import Metadata, Patients, Records, Visits
@@ -47,7 +48,7 @@ def assemble(
     """Records from a source's patients and visits, in any order.
 
     `readers` gives, for each feature that the source can hold, its codes by row of `visits`. Only those that
-    data.features asks for are run. `empty` names the features among them that this data is known not to have.
+    data.features or the task asks for are run. `empty` names those among them that this data is known not to have.
     """
     settings.declare(metadata)
     source_rows = len(visits)
@@ -91,7 +92,8 @@ def assemble(
         elif feature in settings.features_as_read(metadata.conventions):
             metadata.untrainable.append(f"data.features asks for {feature}, but no visit in this data has any.")
     _note_doubts(settings, patients, visits, metadata)
-    return Records(patients, visits, events, measurements, metadata)
+    periods = Periods.of(np.arange(len(patients)), patients.observed_from, patients.observed_until)
+    return Records(patients, visits, events, measurements, periods, metadata)
 
 
 def _new_rows(rows: Array, row_count: int) -> Array:
@@ -103,13 +105,14 @@ def _new_rows(rows: Array, row_count: int) -> Array:
 
 def _time_order(visits: Visits) -> Array:
     rows = id_order(visits.id)
-    ended = np.fmax(known_at(visits.discharged), visits.admitted)
+    began, ended = visits.admitted.view(np.int64), np.fmax(known_at(visits.discharged), visits.admitted)
     unfinished = np.isnat(visits.discharged) & ~np.isnat(visits.admitted)
-    if unfinished.any():  # such a stay follows every visit that began before it, and precedes the others
-        by_start = np.lexsort((unfinished, visits.admitted))
+    if unfinished.any():  # such a stay follows every visit that begins while it goes on, and precedes the others
+        began = time_keys(visits.patient, np.where(unfinished, visits.over_at(), visits.admitted))
+        by_start = np.lexsort((unfinished, began))
         so_far = pd.Series(ended[by_start]).groupby(visits.patient[by_start]).cummax().to_numpy()
         ended = np.where(unfinished, so_far[inverse_of(by_start)], ended)
-    keys = (unfinished, visits.admitted.view(np.int64), ended.view(np.int64), visits.patient)
+    keys = (unfinished, began, ended.view(np.int64), visits.patient)
     return rows[np.lexsort([key[rows] for key in keys])]
 
 

@@ -67,7 +67,8 @@ class Diabetes130Source(Source):
 
 
 def _read(settings: Source) -> Records:
-    wanted = [name for feature, names in COLUMNS.items() if {feature, "all"} & {*settings.features} for name in names]
+    asked = {*settings.features, *settings.task_features}
+    wanted = [name for feature, names in COLUMNS.items() if {feature, "all"} & asked for name in names]
     with _csv_file(settings.existing_path() if settings.path else _download()) as path:
         table, copies = scan(path, CORE + wanted, encoding=settings.encoding).without_repeats("encounter_id")
         # Anything but the published file may be someone's own records in the same layout.

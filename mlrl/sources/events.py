@@ -11,7 +11,7 @@ from mlrl.sources.endings import marks_death
 from mlrl.sources.features import Parts
 from mlrl.sources.placement import Placement
 from mlrl.sources.reconcile import FEW_ROWS
-from mlrl.sources.records import DESTINATION, Metadata, Patients, Visits
+from mlrl.sources.records import DAYS_SINCE_LAST_VISIT, DESTINATION, LENGTH_OF_STAY, Metadata, Patients, Visits
 from mlrl.sources.rows import Events
 from mlrl.sources.times import days_between
 
@@ -95,7 +95,7 @@ def _from_dates(visits: Visits) -> list[Codes]:
     gap = np.where(run_starts(visits.patient), np.nan, days_between(np.roll(discharged, 1), admitted))
     outpatient = rows[~visits.inpatient]
     return [
-        number_codes("length_of_stay", rows, days_between(admitted, discharged)),
-        number_codes("days_since_last_visit", rows, np.maximum(gap, 0)),
+        number_codes(LENGTH_OF_STAY, rows, days_between(admitted, discharged)),
+        number_codes(DAYS_SINCE_LAST_VISIT, rows, np.maximum(gap, 0)),
         text_codes("setting", outpatient, Column.constant("outpatient", len(outpatient))),
     ]

@@ -196,7 +196,9 @@ class _Meds:
     def _encounter(self) -> list[Codes]:
         fields = {"admission": "admission_type", "discharge": DESTINATION}
         return [
-            text_codes(field, self.visit[self.kind[kind]], self._value(kind)[self.kind[kind]])
+            replace(
+                text_codes(field, self.visit[self.kind[kind]], self._values_of(kind)), from_start=kind == "admission"
+            )
             for kind, field in fields.items()
         ]
 

@@ -189,7 +189,10 @@ class _Mimic:
 
     def _encounter(self) -> list[Codes]:
         rows = np.arange(len(self.visits))
-        return [text_codes(field, rows, self.admissions[heading]) for field, heading in ENCOUNTER.items()]
+        return [
+            replace(text_codes(field, rows, self.admissions[heading]), from_start=field != DESTINATION)
+            for field, heading in ENCOUNTER.items()
+        ]
 
     def _name(self, dictionary: str, spell: Callable[[str, int], str]) -> None:
         if self._has(dictionary):

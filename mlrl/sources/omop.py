@@ -1,6 +1,7 @@
 """The OMOP Common Data Model, versions 5.3 and 5.4."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
@@ -19,6 +20,7 @@ from mlrl.sources.folders import find_table, need_table
 from mlrl.sources.lab_results import ResultReader, codes_of_tests
 from mlrl.sources.mimic import recognise_mimic
 from mlrl.sources.omop_concepts import ConceptTable, concepts
+from mlrl.sources.omop_periods import PeriodKind, with_periods
 from mlrl.sources.owners import Owners
 from mlrl.sources.records import DESTINATION, Metadata, Patients, Records, Visits, make_patients, make_visits
 from mlrl.sources.scan import Cells, Table, scan, stream
@@ -68,6 +70,7 @@ class OmopSource(Source):
     codes: Literal["standard", "icd"] = "standard"
     inpatient_concepts: list[int] | None = None
     condition_types: list[int] | None = None
+    observation_periods: PeriodKind | None = None
 
     def read(self) -> Records:
         return _Omop(self).records()
@@ -115,12 +118,20 @@ class _Omop:
         }
         if "labs" in readers:
             readers["measurements"] = self._measurements
+        # A visit's concept is settled at its end, when an emergency visit has or has not become a stay.
         readers["encounter"] = lambda: [
-            text_codes(field, np.arange(len(table)), concepts(table[name])) for field, name in fields.items()
+            replace(text_codes(field, np.arange(len(table)), concepts(table[name])), from_start=name in ADMITTED_FROM)
+            for field, name in fields.items()
         ]
         records = assemble(self.settings, patients, self.visits, readers, self.metadata)
         self.metadata.names |= self.concept_table.names(records)
-        return records
+        return self._with_periods(records) if find_table(self.folder, "observation_period") else records
+
+    def _with_periods(self, records: Records) -> Records:
+        dates = ["observation_period_start_date", "observation_period_end_date"]
+        table = self._scan("observation_period", ["person_id", *dates])
+        start, end = parse_dates([table[name] for name in dates], self.settings, self.metadata)
+        return with_periods(records, table["person_id"].ids(), start, end, self.settings.observation_periods)
 
     def _visits(self, table: Table, person: Table, patients: Patients) -> Visits:
         admitted, discharged = self._time(table, "visit_start"), self._time(table, "visit_end")

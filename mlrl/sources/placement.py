@@ -58,18 +58,13 @@ class Placement:
         return joined
 
     @cached_property
-    def _spans(self) -> dict[bool, "_Spans"]:
+    def _spans(self) -> dict[bool, "Spans"]:
         """Of the stays, and of the other visits."""
-        visits = self.visits
-        starts, ends = time_keys(visits.patient, visits.admitted), time_keys(visits.patient, self.ended)
-        # A stay with no discharge ends with the next visit, or a blank would swallow all of the patient's later events.
-        is_open, in_order = np.isnat(self.ended), np.append(np.sort(starts), np.iinfo(np.int64).max)
-        next_start = in_order[np.searchsorted(in_order, starts[is_open], "right")]
-        ends[is_open] = np.minimum(ends[is_open], next_start - 1)
-        return {kind: _Spans.of(np.flatnonzero(visits.inpatient == kind), starts, ends) for kind in (True, False)}
+        visits, over = self.visits, self.visits.over_at()
+        return {kind: Spans.of(visits, np.flatnonzero(visits.inpatient == kind), over) for kind in (True, False)}
 
 
-class _Spans(NamedTuple):
+class Spans(NamedTuple):
     """Some visits in the order of admission, with times as `time_keys`."""
 
     starts: Array
@@ -77,11 +72,15 @@ class _Spans(NamedTuple):
     latest: Array  # the visit with that end
 
     @classmethod
-    def of(cls, rows: Array, starts: Array, ends: Array) -> Self:
-        rows = rows[np.argsort(starts[rows], kind="stable")]
-        latest_ends = np.maximum.accumulate(ends[rows])
-        holder = np.maximum.accumulate(np.where(ends[rows] == latest_ends, np.arange(len(rows)), 0))
-        return cls(starts[rows], latest_ends, rows[holder])
+    def of(cls, visits: Visits, rows: Array, over: Array) -> Self:
+        """Of these rows of `visits`. `over` has every visit's end, and NaT for never."""
+        starts = time_keys(visits.patient[rows], visits.admitted[rows])
+        order = np.argsort(starts, kind="stable")
+        rows = rows[order]
+        ends = time_keys(visits.patient[rows], over[rows])
+        latest_ends = np.maximum.accumulate(ends)
+        holder = np.maximum.accumulate(np.where(ends == latest_ends, np.arange(len(rows)), 0))
+        return cls(starts[order], latest_ends, rows[holder])
 
     def holding(self, begun_by: Array, not_ended_before: Array) -> Array:
         """The visit that lies so, or BLANK. Of several, it is the one which ends last."""

@@ -10,15 +10,16 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from mlrl.arrays import Array
+from mlrl.arrays import Array, time_keys
 from mlrl.errors import Settings
-from mlrl.sources.column import Column
+from mlrl.sources.column import BLANK, Column
 from mlrl.sources.measurements import Measurements
+from mlrl.sources.periods import Periods
 from mlrl.sources.rows import Events, Rows
 from mlrl.sources.settings import Conventions, Feature
-from mlrl.sources.times import NO_TIME
+from mlrl.sources.times import NO_TIME, SECOND, known_at
 
-DESTINATION = "discharged_to"
+DESTINATION, LENGTH_OF_STAY, DAYS_SINCE_LAST_VISIT = "discharged_to", "length_of_stay", "days_since_last_visit"
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Patients(Rows):
     sex: Column
     death: Array
     dead: Array  # whether a death is recorded, with or without a date
-    observed_from: Array  # NaT unless the source says from when, and until when, it follows the patient
+    observed_from: Array  # as the source states these two, or NaT; tasks go by Records.periods
     observed_until: Array
 
 
@@ -49,6 +50,18 @@ class Visits(Rows):
     misdated: Array  # one of the stay's two dates cannot be right, so both hold the other one
     unread_codes: Array  # how many of its diagnosis cells hold something that is no code
     groups: Mapping[str, Column]  # such as race or payer, which results are reported by
+
+    def over_at(self) -> Array:
+        """When each visit is known to be over. A stay with no discharge goes on until the next one; NaT if none."""
+        over, is_open = known_at(self.discharged), np.isnat(self.discharged) & ~np.isnat(self.admitted)
+        if is_open.any():
+            stays = np.flatnonzero(self.inpatient)
+            starts = time_keys(self.patient, self.admitted)
+            stays = stays[np.argsort(starts[stays], kind="stable")]
+            following = np.append(stays, BLANK)[np.searchsorted(starts[stays], starts[is_open], "right")]
+            is_own = (following != BLANK) & (self.patient[following] == self.patient[is_open])
+            over[is_open] = np.where(is_own, self.admitted[following] - SECOND, NO_TIME)
+        return over
 
 
 @dataclass
@@ -73,13 +86,15 @@ class Metadata:
     fields: set[str] = field(default_factory=set)  # those that the data has a place for, filled or not, such as age
     names: dict[str, str] = field(default_factory=dict)  # by code
     excluded: Counter[str] = field(default_factory=Counter)  # by reason
+    # From a question's moments to its samples: first what they are and then why some go, each with how many are left.
+    flow: list[tuple[str, int]] = field(default_factory=list)
     noted: Counter[str] = field(default_factory=Counter)  # kept, by what is odd about them
     notes: list[str] = field(default_factory=list)  # sentences that a reader of the results must see
     untrainable: list[str] = field(default_factory=list)  # why no model may be fitted, though a saved one may score
 
     def copy(self) -> Self:
         """With counts and notes of its own."""
-        return replace(self, excluded=self.excluded.copy(), noted=self.noted.copy(), notes=self.notes.copy())
+        return replace(self, **{name: getattr(self, name).copy() for name in ("excluded", "flow", "noted", "notes")})
 
     def exclude(self, reason: str, rows: Array | int) -> None:
         """Counts what is left out. `rows` is a mask of them, or their number."""
@@ -107,6 +122,7 @@ class Records:
     visits: Visits
     events: Events
     measurements: Measurements  # which can be so many that they are stored apart
+    periods: Periods
     metadata: Metadata
 
     def __repr__(self) -> str:

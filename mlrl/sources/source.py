@@ -30,7 +30,9 @@ class Source(Settings):
     pad_codes: bool = False
     require_visit_id: bool | None = None
     conventions: Conventions = Conventions()  # a saved model's, which settle what the data at hand leaves open
+    task_features: tuple[Feature, ...] = ()  # read for the task, where the data has them, even if no model sees them
 
+    not_keys: ClassVar[set[str]] = {"conventions", "task_features"}  # which mlrl sets, and no user
     # A saved model applies a subclass's own keys to new data too, as they say how it is laid out. These it does not.
     not_remembered: ClassVar[tuple[str, ...]] = ()
 
@@ -42,12 +44,13 @@ class Source(Settings):
         return [value] if isinstance(value, str) else value
 
     def read(self) -> Records:
-        """All patients and visits, with the events of at least `features`."""
+        """All patients and visits, with the events of `features`, and of those `task_features` that the data has."""
         raise NotImplementedError(f"{type(self).__name__} must implement read().")
 
     def also_reading(self, features: Sequence[Feature]) -> Self:
-        """For a task whose outcome lies in features that the model may not read."""
-        return self.model_copy(update={"features": list(dict.fromkeys([*self.features, *features]))})
+        """For a task whose outcome or rules lie in features that the model may not read."""
+        further = [feature for feature in features if not {feature, "all"} & {*self.features}]
+        return self.model_copy(update={"task_features": tuple(further)})
 
     def features_as_read(self, conventions: Conventions) -> Sequence[str]:
         """`features`, for a source that may find one of them to be another."""

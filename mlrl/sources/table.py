@@ -58,6 +58,7 @@ class TableSource(TableColumns):
         visits = {
             "file": FILE,
             "columns": {role: heading if heading in table else None for role, heading in roles.items()},
+            "inputs_at_admission": [heading for heading in self.headings("inputs_at_admission") if heading in table],
             "groups": self.headings("groups"),
             "categories": self.headings("categories"),
         }

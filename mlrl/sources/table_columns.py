@@ -13,7 +13,7 @@ from mlrl.sources.source import ExtractSource
 
 REQUIRED = ["patient_id", "visit_id", "admitted", "discharged"]
 OPTIONAL = ["icd_version", "died", "death_date", "birth_date", "sex", "inpatient", "planned", DESTINATION]
-INPUTS = ["code", *FEATURE_LISTS]
+INPUTS = ["code", *FEATURE_LISTS, "inputs_at_admission"]
 LISTS = [*INPUTS, "groups", "categories"]
 Headings = dict[str, str | list[str] | None]  # by role
 REMEDY = "Name yours with data.columns, as in data.columns.patient_id=MRN."

@@ -32,6 +32,11 @@ def days_between(start: Array, end: Array) -> Array:
     return np.where(by_calendar, (end_day - start_day) / DAY, (end - start) / DAY)
 
 
+def is_by(times: Array, deadline: Array) -> Array:
+    """Whether each of these times, as `known_at` gives them, is no later. One that stands for a day goes by the day."""
+    return (times <= deadline) | (times == end_of_day(deadline))
+
+
 def far_future() -> np.datetime64:
     """No real event lies beyond this. The spare year allows for dates that were shifted a little."""
     return np.datetime64("today") + 366 * DAY

@@ -1,0 +1,129 @@
+"""mlrl's questions about one stay: whether it is fatal, and whether it is long."""
+
+from typing import ClassVar, Self
+
+import numpy as np
+from pydantic import model_validator
+
+from mlrl.cohort.follow_up import last_day
+from mlrl.cohort.forecast import At, Days, Forecast, Outcome
+from mlrl.cohort.samples import Anchors
+from mlrl.cohort.stays import undated_deaths, unknown_endings
+from mlrl.cohort.task import View
+from mlrl.cohort.timing import Admissions, StayEnds, Timing
+from mlrl.cohort.windows import (
+    Death,
+    GapDays,
+    days_in_words,
+    death_in_words,
+    gap_in_words,
+    with_competing_death,
+    within_gap,
+)
+from mlrl.errors import MlrlError
+from mlrl.registry import TASKS
+from mlrl.sources.records import Records
+from mlrl.sources.times import days_between, known_at
+
+NEEDS_DEATHS = "needs deaths, which this data does not record"
+NOT_ENDED = "stays with no discharge"
+
+
+class StayForecast(Forecast):
+    """Its answer is known once the stay has ended, however soon after that the data does."""
+
+    at: At = "admission"
+
+    is_censored: ClassVar[bool] = False
+    is_public: ClassVar[bool] = True
+    anchors: ClassVar[tuple[str, ...]] = ("admission",)
+
+    @model_validator(mode="after")
+    def _is_at_a_stay(self) -> Self:
+        if self.at not in self.anchors:
+            raise MlrlError(f"task={self.name} is about one stay, so task.at must be {' or '.join(self.anchors)}.")
+        return self
+
+    @property
+    def has_net_benefit(self) -> bool:
+        return self.at == "admission"
+
+
+@TASKS.register("hospital_mortality")
+class HospitalMortality(StayForecast):
+    gap_days: GapDays = 0
+
+    anchors: ClassVar[tuple[str, ...]] = ("admission", "discharge")
+
+    @model_validator(mode="after")
+    def _gap_follows_an_admission(self) -> Self:
+        if self.gap_days and self.at == "discharge":
+            raise MlrlError("With task.at=discharge the stay is over, so task.gap_days has no use. Leave it out.")
+        return self
+
+    @property
+    def timing(self) -> Timing:
+        return StayEnds() if self.at == "discharge" else super().timing
+
+    @property
+    def view(self) -> View:
+        if self.at == "discharge":
+            return View(reads_destination=False, reads_length=False, lookback_days=self.lookback_days)
+        return super().view
+
+    def outcome_in_words(self) -> str:
+        if self.at == "discharge":
+            return "death in that stay given its own codes, which is risk adjustment and no forecast"
+        return f"death in that stay{gap_in_words(self.gap_days)}"
+
+    def refusal(self, records: Records) -> str | None:
+        if not records.tells_how_stays_end:
+            return NEEDS_DEATHS
+        reason = super().refusal(records)
+        if reason and not records.metadata.dated and self.at == "admission":
+            reason += "; task.at=discharge gives a risk adjustment from each stay's own codes"
+        return reason
+
+    def outcome(self, records: Records, anchors: Anchors) -> Outcome:
+        visits, stay = records.visits, anchors.visit
+        died, ended = visits.died[stay], known_at(visits.discharged[stay])
+        unmarked = undated_deaths(records)[anchors.patient] & ~visits.survived[stay] & ~died
+        unknown = {
+            NOT_ENDED: records.open_stays[stay],
+            "stays that may or may not have been fatal": unknown_endings(records)[stay] | unmarked,
+        }
+        death = np.where(died, np.fmin(known_at(records.patients.death)[anchors.patient], ended), np.datetime64("NaT"))
+        return Outcome(died, ended, unknown, within_gap(anchors, death, self.gap_days))
+
+
+@TASKS.register("long_stay")
+class LongStay(StayForecast):
+    days: Days = 7
+    death: Death = "negative"
+
+    @model_validator(mode="after")
+    def _is_not_yet_long(self) -> Self:
+        if isinstance(self.timing, Admissions) and self.timing.hours >= 24 * self.days:
+            raise MlrlError(
+                f"A stay that goes on after task.hours={self.timing.hours} is longer than task.days={self.days} "
+                "already. Ask earlier, or about a longer stay."
+            )
+        return self
+
+    def outcome_in_words(self) -> str:
+        return f"that stay lasting more than {days_in_words(self.days)}{death_in_words(self.death)}"
+
+    def refusal(self, records: Records) -> str | None:
+        if self.death != "negative" and not records.tells_how_stays_end:
+            return f"with task.death={self.death} {NEEDS_DEATHS}"
+        return super().refusal(records)
+
+    def outcome(self, records: Records, anchors: Anchors) -> Outcome:
+        visits, stay = records.visits, anchors.stay
+        admitted, is_open = visits.admitted[stay], records.open_stays[stay]
+        # An open stay has lasted until the data ends. If a death or another stay follows, its end is just missing.
+        goes_on = is_open & np.isnat(visits.over_at()[stay]) & ~records.patients.dead[anchors.patient]
+        until = np.where(goes_on, last_day(records), visits.discharged[stay])
+        is_long = days_between(admitted, until) > self.days
+        outcome = Outcome(is_long, known_at(until), {f"{NOT_ENDED} that are not known to be long": is_open & ~is_long})
+        return with_competing_death(outcome, visits.died[stay] & ~is_long, self.death)
