@@ -16,7 +16,6 @@ from mlrl.errors import MlrlError
 from mlrl.sources.codes import code_of, field_of
 from mlrl.sources.column import Column
 from mlrl.sources.features import FEATURE_OF_FIELD
-from mlrl.sources.icd import SHAPES
 from mlrl.sources.lab_results import SYNONYMS, plain_unit
 from mlrl.sources.measurements import FIELD
 from mlrl.sources.records import Records
@@ -42,6 +41,7 @@ ICD_STARTS = {
     "icd9proc": r"\d{1,4}",
     "icd10pcs": r"[0-9A-Z]{1,7}",
 }
+KNOWN_START = rf"(icd[-\w ]{{1,8}}|{'|'.join([*FEATURE_OF_FIELD, *SPELLINGS, FIELD])}) ?:"
 REVISIONS = (("icd9", "icd10"), ("icd9proc", "icd10pcs"))
 EXAMPLE = "as in [icd9:428,icd10:I60-I64,drug:metformin,measurement:hba1c>=6.5]"
 MOST_NAMED = 12
@@ -111,8 +111,8 @@ def _icd_range(system: str, code: str, text: str) -> tuple[str, str]:
     if len(ends) > 2 or not all(re.fullmatch(ICD_STARTS[system], end, re.ASCII) for end in ends):
         raise ValueError(f"{text!r} is no {system} code, nor a range of two whole ones, {EXAMPLE}")
     first, last = ends[0], ends[-1]
-    if system == "icd9" and any(end.isdecimal() and not SHAPES[9].fullmatch(end) for end in ends):
-        raise ValueError(f"{text!r} may have lost its leading zeros. Give three digits or more, as in icd9:038")
+    if system == "icd9" and first != last and any(re.fullmatch(r"\d\d?", end) for end in ends):
+        raise ValueError(f"the ends of {text!r} need three digits or more, as in icd9:001-139")
     if first[: len(last)] > last:
         raise ValueError(f"the range {text!r} ends before it begins")
     return first, last
@@ -121,7 +121,7 @@ def _icd_range(system: str, code: str, text: str) -> tuple[str, str]:
 def entries_of(given: Any) -> tuple[str, ...]:
     """The entries in a list, in one entry, or in the file that is named. Each is checked."""
     if isinstance(given, str | Path) and (":" not in str(given) or Path(given).drive or str(given).startswith("/")):
-        given = [given] if re.search("[<>=≥≤]", str(given)) else _lines_of(Path(given).expanduser())
+        given = [given] if re.search("[<>=≥≤]", str(given)) else _entries_in(Path(given).expanduser())
     listed = [given] if isinstance(given, str | int | float | dict) else given or []
     texts = list(map(_as_text, listed))
     for text in texts:
@@ -138,20 +138,25 @@ def _as_text(entry: Any) -> str:
     return ":".join(*entry.items())
 
 
-def _lines_of(path: Path) -> list[str]:
-    """An entry to a line, in its first column. Comments, empty rows and headings above the first are passed over."""
+def _entries_in(path: Path) -> list[str]:
+    """Of each row, the cells that name a system, or else its first. Comments and headings are passed over."""
     if not path.is_file():
         raise ValueError(f"there is no such file. Give one with an entry to a line, or a list, {EXAMPLE}")
     try:
         lines = path.read_text(encoding="utf-8-sig").splitlines()
     except UnicodeError:
         raise ValueError("it is not UTF-8 text. Save it as such, with an entry to a line") from None
-    cells = [re.match(r'\s*(?:"([^"]*)"|(.*?)(?:$|[;\t]|(?:^|\s)#|,(?!\d)))', line) for line in lines]
-    entries = [entry for cell in cells if cell and (entry := (cell[1] or cell[2] or "").strip())]
-    first = next((row for row, entry in enumerate(entries) if re.match(r"[\w-]+ ?[:<>=≥≤]|\w?\d", entry)), None)
-    if first is None:
+    entries: list[str] = []
+    for line in lines:
+        # A comma after a bound's digits is a decimal comma, which must not pass for the end of the entry.
+        cells = re.findall(r'\s*"([^"]*)"|((?:[<>=≥≤] ?\d+,\d|[^,;\t|])+)', re.sub(r"(^|\s)#.*", "", line))
+        cells = [text for quoted, plain in cells if (text := (quoted or plain).strip())]
+        named = [cell for cell in cells if re.match(KNOWN_START, cell, re.IGNORECASE)]
+        is_heading = not entries and not any(re.match(r"\w+(:\S| ?[<>=≥≤])|\w?\d[\w.]*$", cell) for cell in cells[:1])
+        entries += named or ([] if is_heading else cells[:1])
+    if not entries:
         raise ValueError(f"it has no entry, {EXAMPLE}")
-    return entries[first:]
+    return entries
 
 
 READING = BeforeValidator(entries_of)
@@ -199,6 +204,8 @@ def doubts(sets: Mapping[str, Sequence[str]], records: Records) -> list[str]:
     for key, entries in sets.items():
         if missing := unmatched(entries, records):
             notes.append(f"In task.{key}, nothing in this data matches {in_words(missing)}.")
+        for short in filter(None, (re.fullmatch(r"icd9:(\d\d?)", entry, re.IGNORECASE) for entry in entries)):
+            notes.append(f"In task.{key}, {short[0]} is every code that begins with {short[1]}, not {short[1].zfill(3)}.")
         notes += _missed_revisions(key, entries, records)
     return notes
 

@@ -6,7 +6,7 @@ from datetime import date
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
-from pydantic import BeforeValidator, Field, NonNegativeInt, model_validator
+from pydantic import BeforeValidator, Field, NonNegativeInt, ValidationInfo, field_validator, model_validator
 
 from mlrl.arrays import Array, earliest_by, run_starts
 from mlrl.cohort import code_sets
@@ -51,7 +51,7 @@ class Forecast(Task):
     """A subclass implements `outcome` and `outcome_in_words`, and may add to `exclusions`."""
 
     at: At = "discharge"
-    hours: Annotated[int, Field(ge=0, le=8_760)] | None = None
+    hours: int | None = Field(default=None, ge=0, le=8_760, validate_default=True)  # None but for at=admission
     index: Literal["every", "first"] = "every"
     require: CodeSet = ()
     exclude: CodeSet = ()
@@ -65,10 +65,17 @@ class Forecast(Task):
     # Whether a sample goes if its outcome would be known only after the follow-up has ended.
     is_censored: ClassVar[bool] = True
 
+    @field_validator("hours")
+    @classmethod
+    def _after_an_admission(cls, hours: int | None, info: ValidationInfo) -> int | None:
+        if info.data.get("at") == "admission":
+            return USUAL_HOURS if hours is None else hours
+        if hours is not None and "at" in info.data:
+            raise ValueError(f"it counts from an admission, and this is task.at={info.data['at']}. Leave it out")
+        return hours
+
     @model_validator(mode="after")
-    def _keys_agree(self) -> Self:
-        if self.hours is not None and self.at != "admission":
-            raise MlrlError(f"task.hours counts from an admission, and this is task.at={self.at}. Leave it out.")
+    def _ages_agree(self) -> Self:
         if self.max_age is not None and self.max_age < self.min_age:
             raise MlrlError(f"task.max_age={self.max_age} is below task.min_age={self.min_age}. Lower that too.")
         return self
@@ -84,8 +91,8 @@ class Forecast(Task):
     def timing(self) -> Timing:
         if isinstance(self.at, date):
             return OneDate(self.at)
-        if self.at == "admission":
-            return Admissions(USUAL_HOURS if self.hours is None else self.hours)
+        if self.hours is not None:
+            return Admissions(self.hours)
         return {"discharge": Discharges, "visit": DailyVisits, "year_end": YearEnds}[self.at]()
 
     @property

@@ -10,7 +10,7 @@ from mlrl.cohort.forecast import At, Days, Forecast, Outcome
 from mlrl.cohort.samples import Anchors
 from mlrl.cohort.stays import undated_deaths, unknown_endings
 from mlrl.cohort.task import View
-from mlrl.cohort.timing import Admissions, StayEnds, Timing
+from mlrl.cohort.timing import StayEnds, Timing
 from mlrl.cohort.windows import (
     Death,
     GapDays,
@@ -103,9 +103,9 @@ class LongStay(StayForecast):
 
     @model_validator(mode="after")
     def _is_not_yet_long(self) -> Self:
-        if isinstance(self.timing, Admissions) and self.timing.hours >= 24 * self.days:
+        if self.hours and self.hours >= 24 * self.days:
             raise MlrlError(
-                f"A stay that goes on after task.hours={self.timing.hours} is longer than task.days={self.days} "
+                f"A stay that goes on after task.hours={self.hours} is longer than task.days={self.days} "
                 "already. Ask earlier, or about a longer stay."
             )
         return self

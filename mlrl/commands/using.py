@@ -53,7 +53,7 @@ class Use(Settings):
                     raise MlrlError(
                         f"{key} has a use only in evaluating a model that was trained with one. Leave it out."
                     )
-            elif (self.task or {}).get(name) != trained and (trained is not None or (self.task or {}).get(name)):
+            elif (given := (self.task or {}).get(name)) != trained and (given or (trained and given is not None)):
                 raise MlrlError(f"The model was trained with task.{name}={trained}, which cannot change.")
         print(model.task.in_words() + (" The model was trained on synthetic data." if model.card.synthetic else ""))
         return model
