@@ -67,6 +67,17 @@ def time_keys(owner: Array, times: Array) -> Array:
     return owner.astype(np.int64) * (2 * reach) + seconds.clip(-reach, reach - 1) + reach
 
 
+def next_times(owner: Array, after: Array, event_owner: Array, event_time: Array) -> Array:
+    """For each pair of an owner and a time, that owner's first event after it, or NaT."""
+    known = ~np.isnat(event_time)
+    keys = time_keys(event_owner[known], event_time[known])
+    order = np.argsort(keys)
+    following = np.searchsorted(keys[order], time_keys(owner, after), "right")
+    is_own = np.append(event_owner[known][order], -1)[following] == owner
+    no_time = np.array("NaT", event_time.dtype)
+    return np.where(is_own, np.append(event_time[known][order], no_time)[following], no_time)
+
+
 def earliest_by(owner: Array, times: Array, owner_count: int) -> Array:
     """Each owner's earliest time, or NaT if it has none."""
     return _extreme_by(np.minimum, np.iinfo(np.int64).max, owner, times, owner_count)

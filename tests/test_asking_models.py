@@ -75,7 +75,10 @@ def test_an_extract_that_ends_before_a_risks_time_is_pointed_out(at_admission, c
 
 
 def test_the_other_commands_read_a_stay_only_as_far_as_the_question_does(at_admission, tmp_path, mlrl):
-    keys = [f"run={at_admission.folder}", *write_extract(tmp_path / "new", with_deaths_in_hospital(80, seed=3, prefix="n"))]
+    keys = [
+        f"run={at_admission.folder}",
+        *write_extract(tmp_path / "new", with_deaths_in_hospital(80, seed=3, prefix="n")),
+    ]
     for command in ("explain", "embed", "evaluate"):
         assert "24 hours into each inpatient stay" in mlrl(command, *keys, f"out={tmp_path / command}")
     explained = pd.read_csv(tmp_path / "explain/explanations.csv")

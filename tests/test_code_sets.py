@@ -33,7 +33,10 @@ def records():
     events = [{"feature": feature, "code": code} for feature, codes in CODES.items() for code in codes]
     events[3]["icd_version"] = "9"
     events += [{"feature": "measurements", "code": test, "value": value, "unit": unit} for test, value, unit in RESULTS]
-    events += [{"feature": "encounter", "code": "BMI", "value": "31"}, {"feature": "encounter", "code": "ward", "value": "ICU"}]  # fmt: skip
+    events += [
+        {"feature": "encounter", "code": "BMI", "value": "31"},
+        {"feature": "encounter", "code": "ward", "value": "ICU"},
+    ]
     visit = {"patient_id": 1, "visit_id": 1, "admitted": "2020-01-01", "discharged": "2020-01-02"}
     return api.Records.from_frames(pd.DataFrame([visit]), pd.DataFrame(events).assign(visit_id=1))
 

@@ -4,9 +4,11 @@ import re
 import shlex
 
 import pytest
-from helpers import ROOT, blocks, example_files, is_file, planted_table, samples_of, table_cohort
+from helpers import ROOT, blocks, config_of, example_files, is_file, planted_table, samples_of, table_cohort
 
+from mlrl.cohort.tasks import build_task
 from mlrl.config import CONF
+from mlrl.overrides import for_hydra
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -38,6 +40,12 @@ def test_the_examples_run_and_the_links_hold(page, tmp_path, monkeypatch, mlrl):
     exec("".join(code for code in blocks(page, "python") if not is_file(code)), {})
     for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
         assert (page.parent / target).exists(), target
+
+
+def test_each_of_the_common_studies_is_a_question():
+    studies = re.findall(r"^\|[^|]+\| `(task=.+)` \|$", (ROOT / "docs/tasks.md").read_text(), re.MULTILINE)
+    sentences = {build_task(config_of(*for_hydra(study.split()))["task"]).in_words() for study in studies}
+    assert len(sentences) == 8
 
 
 def test_make_runs_what_the_readme_says():

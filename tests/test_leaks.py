@@ -73,7 +73,12 @@ def with_another_future(visits, events, now, longer):
 
 
 @settings(max_examples=30, phases=[Phase.generate])
-@given(worlds.visits(may_overlap=False), worlds.events, st.sampled_from([*HOURS, *map(known, (24, 48, 72))]), st.sampled_from([None, 240, 241]))  # fmt: skip
+@given(
+    worlds.visits(may_overlap=False),
+    worlds.events,
+    st.sampled_from([*HOURS, *map(known, (24, 48, 72))]),
+    st.sampled_from([None, 240, 241]),
+)
 def test_nothing_after_a_samples_time_reaches_its_input(visits, events, now, longer):
     events = [replace(event, visit=event.visit % len(visits)) for event in events]
     # An event that a later visit names stays with that visit, and moving the visit would move it.
@@ -94,7 +99,14 @@ def test_nothing_after_a_samples_time_reaches_its_input(visits, events, now, lon
 @pytest.mark.parametrize("end", [105, 120, None])
 def test_a_stay_that_goes_on_shows_what_was_known_and_no_more(names_visit, end):
     visits = [Visit(0, -100, -100, False), Visit(0, 9, end, True, word=1)]
-    timed = [("drugs", 15, 0), ("drugs", 57, 1), ("labs", 33, 1), ("measurements", 5, 0), ("measurements", 33, 2), ("measurements", 34, 4)]  # fmt: skip
+    timed = [
+        ("drugs", 15, 0),
+        ("drugs", 57, 1),
+        ("labs", 33, 1),
+        ("measurements", 5, 0),
+        ("measurements", 33, 2),
+        ("measurements", 34, 4),
+    ]
     events = [Event(1, feature, names_visit, hour, word) for feature, hour, word in timed]
     events += [Event(1, feature, names_visit, 0, 2) for feature in BILLED]
     ((*_, (days, so_far)),) = inputs_of(records_of(visits, events), {"name": "hospital_mortality"}).values()
@@ -111,7 +123,9 @@ def test_risk_adjustment_reads_the_stays_codes_but_not_how_it_ended(end, died, d
         events = [Event(1, "diagnoses", True, None, 2)]
         records = records_of([Visit(0, -100, -50, True), stay], events)
         *_, history = inputs_of(records, {"name": "hospital_mortality", "at": "discharge"}).values()
-        return [(days, {name: tokens[name] for name in tokens if not name.startswith("drg")}) for days, tokens in history]
+        return [
+            (days, {name: tokens[name] for name in tokens if not name.startswith("drg")}) for days, tokens in history
+        ]
 
     history = read(Visit(0, 9, end, True, died, destination))
     assert history == read(Visit(0, 9, 33, True))
@@ -123,7 +137,8 @@ def test_the_look_back_cuts_a_history_and_may_leave_only_who_the_patient_is():
     events = [Event(row, "diagnoses", True, None, row) for row in range(3)]
     question = {"name": "admission", "at": "2020-12-31"}
     whole, three_days, two_days = (
-        list(inputs_of(records_of(visits, events), question | {"lookback_days": days}).values()) for days in (None, 3, 2)
+        list(inputs_of(records_of(visits, events), question | {"lookback_days": days}).values())
+        for days in (None, 3, 2)
     )
     assert [len(history) for history in whole] == [2, 1]
     assert three_days[0] == whole[0][1:]

@@ -124,7 +124,9 @@ def test_a_stay_that_has_ended_is_never_censored_and_an_open_one_must_be_long_al
 
 def test_ages_and_history_are_those_at_the_samples_time(tmp_path):
     rows = [(1, "2019-01-01", "2003-01-01"), (2, "2020-07-04", "2002-12-31"), (3, "2020-07-05", "1955-12-31")]
-    table = HEADER + "".join(f"{n},{n},{day},{day},4280,1,0,,{birth}\n" for n, day, birth in [*rows, (4, "2020-01-01", "")])
+    table = HEADER + "".join(
+        f"{n},{n},{day},{day},4280,1,0,,{birth}\n" for n, day, birth in [*rows, (4, "2020-01-01", "")]
+    )
 
     def asked(*keys):
         return set(labels_of(table_cohort(tmp_path, table, "task=admission", "task.at=2020-12-31", *keys)))
@@ -173,11 +175,13 @@ def omop_with_periods(folder, ends):
     tables = {
         "person": people.assign(gender_concept_id=8507, year_of_birth=1950),
         "visit_occurrence": visits.assign(visit_concept_id=9201),
-        "condition_occurrence": visits.assign(condition_concept_id=7, condition_start_date=left, condition_type_concept_id=1),
+        "condition_occurrence": visits.assign(
+            condition_concept_id=7, condition_start_date=left, condition_type_concept_id=1
+        ),
         "observation_period": people.assign(
             observation_period_start_date="2019-01-01", observation_period_end_date=left + pd.to_timedelta(ends, "D")
         ),
-    }  # fmt: skip
+    }
     path = write_tables(folder, **{name: table.to_csv(index=False) for name, table in tables.items()})
     return "data=omop", path, "task=readmission", "data.end=2022-01-01"
 
@@ -204,9 +208,9 @@ def test_the_sentence_says_every_rule():
     keys |= {"require": ["icd10:E11", "drug:metformin"], "exclude": ["icd10:N18"], "gap_days": 30, "death": "exclude"}
     assert build_task({"name": "diagnosis", "codes": ["icd10:I50"]} | keys).in_words() == (
         "At each patient's first eligible year end, for patients aged 40 to 75 who are alive, are observed, are not in "
-        "hospital, have had a visit, have 180 days of history or more, have a record of icd10:E11 or drug:metformin and "
-        "have no record of icd10:N18, from the last 730 days of records, the risk of a first record of icd10:I50 within "
-        "365 days, given none within 30 days; a death before that leaves the sample out."
+        "hospital, have had a visit, have 180 days of history or more, have a record of icd10:E11 or drug:metformin "
+        "and have no record of icd10:N18, from the last 730 days of records, the risk of a first record of icd10:I50 "
+        "within 365 days, given none within 30 days; a death before that leaves the sample out."
     )
     assert "no forecast" in build_task({"name": "hospital_mortality", "at": "discharge"}).in_words()
 
@@ -288,7 +292,9 @@ def test_the_real_questions_have_their_known_answers(real_data, name):
         ours = samples_table(cohort)[list(labels)].astype(str)
         assert sorted(ours.itertuples(index=False)) == sorted(labels.itertuples(index=False))
     for overrides, counts in others:
-        samples = build_task(config_of(*overrides)["task"]).samples(cohort.records, None, cohort.records.metadata.copy())
+        samples = build_task(config_of(*overrides)["task"]).samples(
+            cohort.records, None, cohort.records.metadata.copy()
+        )
         assert (len(samples), samples.label.sum()) == counts
 
 

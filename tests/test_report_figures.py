@@ -83,7 +83,9 @@ def test_treat_everyone_has_the_prevalence_of_all_folds(folds):
 def test_diabetes_age_groups_hold_whole_bands(real_data):
     cohort = cohort_of("data=diabetes130", f"data.path={real_data}/diabetes130")
     last = cohort.samples.last
-    middles = pd.Series(cohort.records.visits.age[last]).groupby(group_columns(cohort.records, last)["age_band"])
+    middles = pd.Series(cohort.records.visits.age[last]).groupby(
+        group_columns(cohort.records, cohort.samples)["age_band"]
+    )
     assert middles.agg(set).to_dict() == {
         "under 40": {5, 15, 25, 35},
         "40 to 59": {45, 55},

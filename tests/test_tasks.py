@@ -119,7 +119,7 @@ def test_a_move_to_a_stay_that_has_not_ended_is_a_transfer(tmp_path):
 
 
 def test_a_task_that_the_source_cannot_answer_names_those_that_it_can(tmp_path):
-    with pytest.raises(MlrlError, match=r"needs dates of death.*can answer: readmission\."):
+    with pytest.raises(MlrlError, match=r"needs dates of death.*can answer: admission, long_stay, readmission\."):
         table_cohort(tmp_path, "patient_id,visit_id,admitted,discharged,code\na,1,2020-01-01,2020-01-02,4280\n")
     with pytest.raises(MlrlError, match="365 days for which this data follows deaths"):
         cohort_of("data.patients=50", "task.days=400")

@@ -37,7 +37,7 @@ def test_the_run_folder(trained):
 
 
 def test_the_api_and_the_config_files_have_the_same_data_defaults():
-    defaults = Source(name="table").model_dump(exclude={"path", "conventions"}) | CohortSettings().model_dump()
+    defaults = Source(name="table").model_dump(exclude={"path", *Source.not_keys}) | CohortSettings().model_dump()
     assert defaults.items() <= config_of("data=table", "data.path=x")["data"].items()
 
 

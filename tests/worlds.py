@@ -61,17 +61,29 @@ def visits(draw, may_overlap=True):
 
 events = st.lists(
     st.one_of(
-        st.builds(Event, st.integers(0, 7), st.sampled_from(BILLED), st.booleans(), st.sampled_from([None, 0]), st.integers(0, 3)),
-        st.builds(Event, st.integers(0, 7), st.sampled_from(TIMED), st.booleans(), st.sampled_from(HOURS), st.integers(0, 3)),
+        st.builds(
+            Event,
+            st.integers(0, 7),
+            st.sampled_from(BILLED),
+            st.booleans(),
+            st.sampled_from([None, 0]),
+            st.integers(0, 3),
+        ),
+        st.builds(
+            Event, st.integers(0, 7), st.sampled_from(TIMED), st.booleans(), st.sampled_from(HOURS), st.integers(0, 3)
+        ),
     ),
     max_size=20,
-)  # fmt: skip
+)
 
 
 def records_of(drawn_visits, drawn_events, deaths=(None, None)):
     """A third patient has every feature, and dies in hospital, so that each task can be asked."""
     all_visits = [*drawn_visits, Visit(2, 9, 105, True, died=True)]
-    all_events = [*drawn_events, *(Event(len(drawn_visits), feature, True, 15, word) for feature in (*BILLED, *TIMED) for word in range(4))]  # fmt: skip
+    all_events = [
+        *drawn_events,
+        *(Event(len(drawn_visits), feature, True, 15, word) for feature in (*BILLED, *TIMED) for word in range(4)),
+    ]
     frames = {
         "patients": pd.DataFrame(
             {"patient_id": range(3), "birth_date": "1950-12-30", "sex": "F", "language": "en"}

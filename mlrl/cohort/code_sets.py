@@ -205,7 +205,9 @@ def doubts(sets: Mapping[str, Sequence[str]], records: Records) -> list[str]:
         if missing := unmatched(entries, records):
             notes.append(f"In task.{key}, nothing in this data matches {in_words(missing)}.")
         for short in filter(None, (re.fullmatch(r"icd9:(\d\d?)", entry, re.IGNORECASE) for entry in entries)):
-            notes.append(f"In task.{key}, {short[0]} is every code that begins with {short[1]}, not {short[1].zfill(3)}.")
+            notes.append(
+                f"In task.{key}, {short[0]} is every code that begins with {short[1]}, not {short[1].zfill(3)}."
+            )
         notes += _missed_revisions(key, entries, records)
     return notes
 

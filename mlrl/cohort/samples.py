@@ -7,11 +7,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from mlrl.arrays import Array, earliest_by, time_keys
+from mlrl.arrays import Array, earliest_by, next_times, time_keys
 from mlrl.sources.column import BLANK
 from mlrl.sources.records import Metadata, Records
 from mlrl.sources.rows import Events, Rows
-from mlrl.sources.times import NO_TIME, days_between, known_at, whole_years
+from mlrl.sources.times import days_between, known_at, whole_years
 
 DAYS_A_YEAR = 365.25
 
@@ -70,16 +70,7 @@ class Anchors(Rows):
 
     def time_of_next(self, events: Events) -> Array:
         """When the patient's first one of `events` after each anchor became known; NaT if there is none."""
-        return self.next_of(events.patient, events.time)
-
-    def next_of(self, patient: Array, time: Array) -> Array:
-        """The same, for anything that has a patient and a time."""
-        patient, time = patient[~np.isnat(time)], time[~np.isnat(time)]
-        keys = time_keys(patient, time)
-        order = np.argsort(keys)
-        following = np.searchsorted(keys[order], time_keys(self.patient, self.time), "right")
-        is_own = np.append(patient[order], BLANK)[following] == self.patient
-        return np.where(is_own, np.append(time[order], NO_TIME)[following], NO_TIME)
+        return next_times(self.patient, self.time, events.patient, events.time)
 
     def have_had(self, events: Events, records: Records) -> Array:
         """A mask of the anchors by which one of their patient's `events` was known. Without dates, the order tells."""

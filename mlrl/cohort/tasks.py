@@ -1,13 +1,12 @@
 """mlrl's own tasks, and choosing one by name."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import model_validator
 
-from mlrl.arrays import Array
+from mlrl.arrays import Array, next_times
 from mlrl.cohort import code_sets
 from mlrl.cohort.code_sets import CodeSet
 from mlrl.cohort.follow_up import Followed, stated_end
@@ -73,8 +72,8 @@ class Admission(EventForecast):
         counts = visits.inpatient & ~visits.planned if self.unplanned else visits.inpatient
         # An admission that is only a date lies after a clock time of that day, unless that is in the stay itself.
         began = np.fmin(known_at(visits.admitted), known_at(visits.discharged))
-        after = replace(anchors, time=np.maximum(anchors.time, began[anchors.visit]))
-        return after.next_of(visits.patient[counts], began[counts])
+        after = np.maximum(anchors.time, began[anchors.visit])
+        return next_times(anchors.patient, after, visits.patient[counts], began[counts])
 
 
 @TASKS.register("readmission")

@@ -22,7 +22,7 @@ from mlrl.cohort.vocabulary import UNKNOWN_TOKEN, Bins, Vocabulary, fit_bins
 from mlrl.config import SMALLEST_GROUP
 from mlrl.errors import MlrlError
 from mlrl.sources.codes import field_in_unit
-from mlrl.sources.column import BLANK
+from mlrl.sources.column import BLANK, Column
 from mlrl.sources.measurements import Results, names_of
 from mlrl.sources.records import DESTINATION, LENGTH_OF_STAY, Metadata, Records
 from mlrl.sources.rows import Events
@@ -72,21 +72,23 @@ class Tokenizer(View):
         steps = Steps.of(records, *_outside_visits(records, events, results), self.reads_length)
         step = steps.holding(events.visit, events.patient, events.time)
         is_open = steps.from_visits(records.open_stays)
-        whole = events.only(~is_open[step])
+        ended = ~is_open[step]
+        selected, code, value = step[ended], events.code[ended], events.value[ended]
         chunks: Iterable[Chunk] = _of_ended_steps(results, records, steps, is_open)
         if not self.reads_ongoing_stay:
             _count_unread(events, results, records, tally)
-        selected, most_results = step[~is_open[step]], sum(map(len, results))
+        most_results = sum(map(len, results))
 
         if self.makes_snapshots and anchors is not None:
             snapshots = Snapshots.of(records, steps, anchors, self.lookback_days)
             snapshot, so_far = snapshots.events(events, step, with_gap="encounter" in self.features)
-            selected, whole = np.concatenate([selected, snapshot]), Events.concatenate([whole, so_far])
+            selected, value = np.concatenate([selected, snapshot]), np.concatenate([value, so_far.value])
+            code = Column.concatenate([code, so_far.code])
             in_snapshots = list(snapshots.results(results))
             most_results += sum(len(chunk.step) for chunk in in_snapshots)
             steps, chunks = snapshots.steps, chain(chunks, in_snapshots)
         courses = Courses.of(measurements.tokens if results else [], steps, chunks, most_results)
-        selection = Selection(steps, selected, whole.code, whole.value, courses)
+        selection = Selection(steps, selected, code, value, courses)
         _check_step_sizes(selection, records)
         return selection
 

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from mlrl.arrays import Array, time_keys
+from mlrl.arrays import Array, next_times
 from mlrl.errors import Settings
-from mlrl.sources.column import BLANK, Column
+from mlrl.sources.column import Column
 from mlrl.sources.measurements import Measurements
 from mlrl.sources.periods import Periods
 from mlrl.sources.rows import Events, Rows
@@ -53,15 +53,15 @@ class Visits(Rows):
 
     def over_at(self) -> Array:
         """When each visit is known to be over. A stay with no discharge goes on until the next one; NaT if none."""
-        over, is_open = known_at(self.discharged), np.isnat(self.discharged) & ~np.isnat(self.admitted)
-        if is_open.any():
-            stays = np.flatnonzero(self.inpatient)
-            starts = time_keys(self.patient, self.admitted)
-            stays = stays[np.argsort(starts[stays], kind="stable")]
-            following = np.append(stays, BLANK)[np.searchsorted(starts[stays], starts[is_open], "right")]
-            is_own = (following != BLANK) & (self.patient[following] == self.patient[is_open])
-            over[is_open] = np.where(is_own, self.admitted[following] - SECOND, NO_TIME)
+        over, is_open = known_at(self.discharged), np.flatnonzero(np.isnat(self.discharged) & ~np.isnat(self.admitted))
+        over[is_open] = self.next_admission(is_open, self.admitted[is_open], among=self.inpatient) - SECOND
         return over
+
+    def next_admission(self, rows: Array, after: Array, among: Array) -> Array:
+        """For each of `rows`, its patient's first admission after a time among the masked visits, or NaT."""
+        patient = self.patient[rows]
+        among = among & np.isin(self.patient, patient)
+        return next_times(patient, after, self.patient[among], self.admitted[among])
 
 
 @dataclass
