@@ -69,7 +69,7 @@ def _keys_to_read_as_before(settings: dict[str, Any], folder: Path) -> dict[str,
     if any(reason.endswith("with no known visit") for reason in cohort["excluded"]):
         keys["require_visit_id"] = True
     if settings["data.name"] == "omop":
-        keys["observation_periods"] = "span"
+        keys["observation_periods"] = "ignore"
     return keys
 
 

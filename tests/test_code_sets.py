@@ -118,6 +118,16 @@ def test_a_file_of_codes_is_read_as_people_save_it(tmp_path, text):
     assert entries_of(str(tmp_path / "codes.csv")) == ("icd9:428", "icd10:I50")
 
 
+def test_a_file_loses_no_part_of_an_entry(tmp_path):
+    entries = ("admission type:emergency", "measurement:calcium, total>=10.5", "measurement:neutrophils #<0.5")
+    (tmp_path / "codes.txt").write_text("\n".join(entries))
+    assert entries_of(str(tmp_path / "codes.txt")) == entries
+    for text, message in (("icd9 428\nicd10:I50", "needs its system"), ("measurement:k>5,5;high", "decimal point")):
+        (tmp_path / "codes.txt").write_text(text)
+        with pytest.raises(ValueError, match=message):
+            entries_of(str(tmp_path / "codes.txt"))
+
+
 def test_rules_use_full_codes_and_features_that_the_model_does_not_read(tmp_path):
     frames = planted_extract(60)
     data = [*write_extract(tmp_path, frames), "data.end=2030-01-01", "data.features=[demographics]"]

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import worlds
-from hypothesis import Phase, given, settings
+from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 from worlds import BILLED, HOURS, Event, Visit, at, known, records_of
 
@@ -72,7 +72,8 @@ def with_another_future(visits, events, now, longer):
     return list(map(changed, visits)), later
 
 
-@settings(max_examples=30, phases=[Phase.generate])
+@example([Visit(0, 9, 120, True), Visit(1, 0, 0, False), Visit(1, 24, 144, True)], [], 72, 241)
+@settings(max_examples=30, phases=[Phase.explicit, Phase.generate])
 @given(
     worlds.visits(may_overlap=False),
     worlds.events,
@@ -81,6 +82,7 @@ def with_another_future(visits, events, now, longer):
 )
 def test_nothing_after_a_samples_time_reaches_its_input(visits, events, now, longer):
     events = [replace(event, visit=event.visit % len(visits)) for event in events]
+    events += [Event(row, "diagnoses", row % 2 == 0, 0, 1) for row in range(len(visits))]  # dated at the admission
     # An event that a later visit names stays with that visit, and moving the visit would move it.
     events = [event for event in events if visits[event.visit].start <= now or event.names_visit]
     events = [event for event in events if event.feature in BILLED or event.hour >= visits[event.visit].start]

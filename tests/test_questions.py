@@ -47,7 +47,7 @@ def moments_by_loop(visits, anchor):
 
 
 def is_within(hour, since, days):
-    is_a_day = hour == known(hour // 24 * 24)
+    is_a_day = hour == known(hour // 24 * 24) or since % 24 == 0
     return hour // 24 <= since // 24 + days if is_a_day else hour <= since + 24 * days
 
 
@@ -120,6 +120,22 @@ def test_a_stay_that_has_ended_is_never_censored_and_an_open_one_must_be_long_al
     for death, label in (("negative", {"4": 0}), ("positive", {"4": 1}), ("exclude", {})):
         long_stays = table_cohort(tmp_path, table, "task=long_stay", f"task.death={death}", *keys)
         assert labels_of(long_stays) == {"1": 1, "2": 1} | label
+
+
+def test_a_blank_discharge_or_date_of_death_gives_no_invented_label(tmp_path):
+    table = HEADER + "1,1,2020-01-01,,4280,1,1,2020-01-05,\n2,2,2020-01-01,,4280,1,0,,\n2,3,2020-01-04,,4280,0,0,,\n"
+    table += "4,4,2020-01-01,2020-01-04,4280,1,0,2090-01-01,\n5,5,2020-01-01,2020-01-04,4280,1,0,,\n"
+    keys = ["data.features=all", "data.columns.inputs_at_admission=[inpatient]"]
+    assert labels_of(table_cohort(tmp_path, table, "task=hospital_mortality", *keys)) == {"1": 1, "4": 0, "5": 0}
+    assert labels_of(table_cohort(tmp_path, table, "task=long_stay", *keys)) == {"1": 0, "4": 0, "5": 0}
+    assert labels_of(table_cohort(tmp_path, table, "task.at=admission", *keys)) == {"1": 1, "2": 0, "5": 0}
+
+
+def test_a_first_moment_is_the_first_under_observation():
+    records = records_of([Visit(0, 0, 0, False), Visit(0, 48, 48, False)], [])
+    periods = Periods.of(np.array([0]), np.array([at(24)], "M8[s]"), np.array(["NaT"], "M8[s]"))
+    found = labels_by_hour(replace(records, periods=periods), {"name": "admission", "index": "first"})
+    assert found == [(0, 72, False)]
 
 
 def test_ages_and_history_are_those_at_the_samples_time(tmp_path):
@@ -201,6 +217,16 @@ def test_an_observation_period_ends_follow_up_if_it_is_an_enrolment(tmp_path, en
     counts = cohort.metadata.excluded + cohort.metadata.noted
     assert len(cohort.samples) == kept
     assert [count for reason, count in counts.items() if "observ" in reason] == [counted]
+
+
+def test_observation_periods_that_cannot_be_read_can_be_done_without(tmp_path):
+    overrides = omop_with_periods(tmp_path, [29, 400])
+    (tmp_path / "observation_period.csv").write_text("person_id,start\n1,2020-01-01\n")
+    with pytest.raises(MlrlError, match="observation_periods=ignore"):
+        cohort_of(*overrides)
+    assert len(cohort_of(*overrides, "data.observation_periods=ignore").samples) == 2
+    (tmp_path / "observation_period.csv").write_text("")
+    assert len(cohort_of(*overrides).samples) == 2
 
 
 def test_the_sentence_says_every_rule():

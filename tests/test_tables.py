@@ -229,7 +229,7 @@ def test_a_code_with_no_visit_is_never_read_before_its_time(tmp_path):
     layout = "visits: {file: visits.csv}\nevents: [{file: codes.csv, feature: diagnoses}]"
     events = records_of(tmp_path, layout, visits=visits, codes=codes).events
     diagnoses = events.take(events.feature.among(["diagnoses"]))
-    assert diagnoses.visit.tolist() == [0, 0, 1, 3, 2, -1]  # the stay with no discharge comes last
+    assert diagnoses.visit.tolist() == [0, 0, 1, 2, 3, -1]
 
 
 def test_visits_may_be_numbered_afresh_for_each_patient(tmp_path):

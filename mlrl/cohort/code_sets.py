@@ -1,5 +1,7 @@
 """Code sets: the lists of codes, ranges and bounds that define an outcome or a rule."""
 
+import csv
+import io
 import operator
 import re
 import unicodedata
@@ -42,6 +44,8 @@ ICD_STARTS = {
     "icd10pcs": r"[0-9A-Z]{1,7}",
 }
 KNOWN_START = rf"(icd[-\w ]{{1,8}}|{'|'.join([*FEATURE_OF_FIELD, *SPELLINGS, FIELD])}) ?:"
+LIKE_AN_ENTRY = r"[\w ]+(:\S|[<>=≥≤]+ ?\d)|((?i:icd)\S* )?\w?\d[\w.-]*$"
+KEPT_COMMA = "\x1f"
 REVISIONS = (("icd9", "icd10"), ("icd9proc", "icd10pcs"))
 EXAMPLE = "as in [icd9:428,icd10:I60-I64,drug:metformin,measurement:hba1c>=6.5]"
 MOST_NAMED = 12
@@ -143,20 +147,31 @@ def _entries_in(path: Path) -> list[str]:
     if not path.is_file():
         raise ValueError(f"there is no such file. Give one with an entry to a line, or a list, {EXAMPLE}")
     try:
-        lines = path.read_text(encoding="utf-8-sig").splitlines()
+        text = re.sub(r"(?m)^\s*#.*|[ \t]# +[^\W\d].*", "", path.read_text(encoding="utf-8-sig"))
     except UnicodeError:
         raise ValueError("it is not UTF-8 text. Save it as such, with an entry to a line") from None
+    if cut := re.search(r"\w+ ?[<>=≥≤]+ ?\d+,\d+", text):
+        raise ValueError(f"{cut[0]!r} needs a decimal point")
     entries: list[str] = []
-    for line in lines:
-        # A comma after a bound's digits is a decimal comma, which must not pass for the end of the entry.
-        cells = re.findall(r'\s*"([^"]*)"|((?:[<>=≥≤] ?\d+,\d|[^,;\t|])+)', re.sub(r"(^|\s)#.*", "", line))
-        cells = [text for quoted, plain in cells if (text := (quoted or plain).strip())]
+    for row in csv.reader(io.StringIO(_with_commas(text)), skipinitialspace=True):
+        cells = [cell.replace(KEPT_COMMA, ",").strip() for cell in row if cell.strip()]
         named = [cell for cell in cells if re.match(KNOWN_START, cell, re.IGNORECASE)]
-        is_heading = not entries and not any(re.match(r"\w+(:\S| ?[<>=≥≤])|\w?\d[\w.]*$", cell) for cell in cells[:1])
+        is_heading = not entries and not any(re.match(LIKE_AN_ENTRY, cell) for cell in cells[:1])
         entries += named or ([] if is_heading else cells[:1])
     if not entries:
         raise ValueError(f"it has no entry, {EXAMPLE}")
     return entries
+
+
+def _with_commas(text: str) -> str:
+    """With a comma between any two cells, and KEPT_COMMA for one in a name, as in `calcium, total`."""
+    lines = (
+        line
+        if re.match(r"\W*icd", line, re.IGNORECASE)
+        else re.sub(rf'(?i)(?<!"),(?= +(?!"|{KNOWN_START})\S)', KEPT_COMMA, line)
+        for line in text.splitlines()
+    )
+    return re.sub("[;\t|]", ",", "\n".join(lines))
 
 
 READING = BeforeValidator(entries_of)

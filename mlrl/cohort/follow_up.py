@@ -19,7 +19,11 @@ MOST_LOST = 0.05
 SPANS_ONLY = "forecasts whose window outlasts an observation period that only spans events (data.observation_periods)"
 
 
-class DeathsNotRecordedError(MlrlError):
+class FollowUpError(MlrlError):
+    """The data does not follow its patients well enough for this outcome."""
+
+
+class DeathsNotRecordedError(FollowUpError):
     """Deaths are missing in a way that no end of the data makes up for."""
 
 
@@ -63,27 +67,23 @@ def stated_end(records: Records, tally: Metadata) -> np.datetime64:
     return end if records.metadata.end else NO_TIME
 
 
-def unobserved(records: Records, anchors: Anchors, closes: Array, among: Array, tally: Metadata) -> dict[str, Array]:
-    """Masks, by reason, of the windows that reach outside their patient's period. One that death ended is inside.
+def lost_to_follow_up(records: Records, anchors: Anchors, closes: Array, among: Array, tally: Metadata) -> Array:
+    """A mask of the windows that outlast their patient's period of observation, unless a death ended that.
 
     Keeping the dead while dropping the lost raises the rate of death, so many lost among the mask `among` are refused.
     """
-    start, until = map(day_of, records.periods.around(anchors.patient, anchors.time))
-    early = among & (day_of(anchors.time) < start)
-    lost = among & ~early & (day_of(closes) > until) & ~(day_of(records.patients.death)[anchors.patient] <= until)
+    until = day_of(records.periods.around(anchors.patient, anchors.time)[1])
+    lost = among & (day_of(closes) > until) & ~(day_of(records.patients.death)[anchors.patient] <= until)
     if not records.periods.limit_follow_up:
         tally.note(SPANS_ONLY, lost)
-        return {}
+        return np.zeros_like(lost)
     if records.patients.dead.any() and lost.sum() > MOST_LOST * among.sum():
-        raise MlrlError(
+        raise FollowUpError(
             f"{lost.sum():,} of {among.sum():,} forecasts outlast their patient's observed_until. Leaving them out "
             "while those who died stay in would bias the risks. Set data.end to a day until which nearly all were "
             "followed, or shorten task.days. OMOP periods that are no enrolments need data.observation_periods=span."
         )
-    return {
-        "forecasts before the patient's observed_from": early,
-        "forecasts whose window runs past the patient's observed_until": lost,
-    }
+    return lost
 
 
 def _found_in(records: Records, outcome: Followed | None) -> End:

@@ -11,8 +11,9 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, ValidationInfo, fie
 from mlrl.arrays import Array, earliest_by, run_starts
 from mlrl.cohort import code_sets
 from mlrl.cohort.code_sets import CodeSet
-from mlrl.cohort.follow_up import Followed, end_of_data, unobserved
+from mlrl.cohort.follow_up import Followed, end_of_data, lost_to_follow_up
 from mlrl.cohort.samples import Anchors, Exclusion, Samples, apply_exclusions, begin_flow
+from mlrl.cohort.stays import undated_deaths
 from mlrl.cohort.task import Task, View
 from mlrl.cohort.timing import NEEDS_DATES, Admissions, DailyVisits, Discharges, OneDate, Timing, YearEnds
 from mlrl.errors import MlrlError
@@ -149,6 +150,9 @@ class Forecast(Task):
         def leave_out(words: str, applies: Array, reason: str | None = None) -> None:
             rules.append(Exclusion(f"{unit} {words}", reason or words.removeprefix("with "), applies))
 
+        observed_from, _ = records.periods.around(anchors.patient, anchors.time)
+        is_early = (day_of(anchors.time) < day_of(observed_from)) & records.periods.limit_follow_up
+        leave_out("before the patient's observed_from", is_early, "not under observation then")
         leave_out(f"under the age of {self.min_age}", age < self.min_age)
         if self.max_age is not None:
             leave_out(f"over the age of {self.max_age}", age > self.max_age)
@@ -193,10 +197,8 @@ class Forecast(Task):
         self._check_array("`label`", outcome.label, "b", len(anchors))
         self._check_array("`closes`", outcome.closes, "M", len(anchors))
         keep = apply_exclusions(tally, np.ones(len(anchors), bool), outcome.unknown.items())
-        if self.is_censored:  # whatever their label, or the positives alone would stay
-            past_end = f"forecasts whose window runs past the end of the data, {end}", day_of(outcome.closes) > end
-            keep = apply_exclusions(tally, keep, [past_end])
-            keep = apply_exclusions(tally, keep, unobserved(records, anchors, outcome.closes, keep, tally).items())
+        if self.is_censored:
+            keep = _followed(records, anchors, outcome.closes, end, keep, tally)
         keep = apply_exclusions(tally, keep, outcome.left_out.items())
         for counted_as, applies in outcome.noted.items():
             tally.note(counted_as, keep & applies)
@@ -208,6 +210,19 @@ class Forecast(Task):
         if not isinstance(values, np.ndarray) or values.shape != (count,) or values.dtype.kind != kind:
             words = "bool" if kind == "b" else "time"
             raise MlrlError(f"task={self.name} must give {name} as a NumPy array with a {words} for each anchor.")
+
+
+def _followed(
+    records: Records, anchors: Anchors, closes: Array, end: np.datetime64, keep: Array, tally: Metadata
+) -> Array:
+    """What is left of the mask `keep`. An unfollowed window goes whatever its label, or the positives would stay."""
+    unfollowed = {
+        "forecasts of a patient whose death has no usable date": undated_deaths(records)[anchors.patient],
+        f"forecasts whose window runs past the end of the data, {end}": day_of(closes) > end,
+    }
+    keep = apply_exclusions(tally, keep, unfollowed.items())
+    lost = lost_to_follow_up(records, anchors, closes, keep, tally)
+    return apply_exclusions(tally, keep, [("forecasts whose window runs past the patient's observed_until", lost)])
 
 
 def _days_of_history(records: Records, anchors: Anchors) -> Array:

@@ -22,12 +22,12 @@ def giveaways(tokens: VisitTokens, samples: Samples, reach: Reach) -> list[str]:
     positives, negatives = (
         rng.permutation(np.flatnonzero(kind))[:MOST_OF_A_KIND] for kind in (samples.label, ~samples.label)
     )
-    if min(len(np.unique(samples.patient[rows])) for rows in (positives, negatives)) < SMALLEST_GROUP:
-        return []
     samples = samples.take(np.concatenate([positives, negatives]))
+    if not _are_many(samples):
+        return []
     last = steps.last_read(samples)
     lengths = steps.lengths(last, samples.time, reach)
-    found = _codes(tokens, samples, last, lengths) | _numbers(tokens, last, samples.label)
+    found = _codes(tokens, samples, last, lengths) | _numbers(tokens, samples, last)
     named = [found[name][1] for name in sorted(found, key=lambda name: -found[name][0])[:MOST_NAMED]]
     if not named:
         return []
@@ -58,18 +58,23 @@ def _codes(tokens: VisitTokens, samples: Samples, last: Array, lengths: Array) -
     return found
 
 
-def _numbers(tokens: VisitTokens, last: Array, label: Array) -> dict[str, tuple[float, str]]:
+def _numbers(tokens: VisitTokens, samples: Samples, last: Array) -> dict[str, tuple[float, str]]:
     """The same for each field and test, by its value in the last step, if most samples of each outcome have one."""
-    found = {}
+    found, label = {}, samples.label
     for name, (step, value) in tokens.numbers_in(mask_of(last, len(tokens.steps))).items():
         order = np.argsort(step, kind="stable")
         row = order[np.searchsorted(step[order], last).clip(max=len(step) - 1)]
         has_it = step[row] == last
-        if min(has_it[label].mean(), has_it[~label].mean()) >= 0.5:
+        if min(has_it[label].mean(), has_it[~label].mean()) >= 0.5 and _are_many(samples.take(has_it)):
             auroc = _auroc(value[row[has_it]], label[has_it])
             if (strength := max(auroc, 1 - auroc)) >= TELLING_AUROC:
                 found[name] = strength, f"{name}, whose value has an AUROC of {strength:.2f}"
     return found
+
+
+def _are_many(samples: Samples) -> bool:
+    """Whether so many patients have each outcome that a figure about them may be shared."""
+    return min(len(np.unique(samples.patient[kind])) for kind in (samples.label, ~samples.label)) >= SMALLEST_GROUP
 
 
 def _auroc(values: Array, label: Array) -> float:

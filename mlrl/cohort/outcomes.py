@@ -6,7 +6,7 @@ import numpy as np
 
 from mlrl.arrays import Array
 from mlrl.cohort.cohort import Cohort
-from mlrl.cohort.follow_up import DeathsNotRecordedError
+from mlrl.cohort.follow_up import FollowUpError
 from mlrl.cohort.forecast import Forecast
 from mlrl.cohort.stays import next_among, unknown_endings
 from mlrl.cohort.tasks import Mortality, NextVisitMortality, Readmission
@@ -35,7 +35,7 @@ def visit_outcomes(cohort: Cohort) -> Array:
     for name, task in forecasts.items():
         if task.refusal(records):
             continue
-        with suppress(DeathsNotRecordedError):
+        with suppress(FollowUpError):
             samples = task.samples(records, Source(name=""), Metadata())
             if cohort.settings.test_after:
                 samples = samples.take(day_of(samples.closes) < np.datetime64(cohort.settings.test_after))

@@ -35,14 +35,8 @@ class Snapshots:
     @classmethod
     def of(cls, records: Records, steps: Steps, anchors: Anchors, lookback_days: int | None) -> Self:
         """For those of the anchors that need one."""
-        ended, needs_one = anchors.time, anchors.stay != BLANK
-        if lookback_days:
-            ended = np.where(needs_one, ended, anchors.time - lookback_days * DAY)
-            needs_one |= steps.ended[steps.last_read(anchors)] < day_of(ended)
-        rows = np.flatnonzero(needs_one)
-        rows = rows[np.unique(time_keys(anchors.patient[rows], anchors.time[rows]), return_index=True)[1]]
-        anchors = anchors.take(rows)
-        extended, visits, is_day = steps.with_snapshots(anchors, ended[rows]), records.visits, steps.visit == BLANK
+        anchors, ended = _needing_one(steps, anchors, lookback_days)
+        extended, visits, is_day = steps.with_snapshots(anchors, ended), records.visits, steps.visit == BLANK
 
         def first_snapshot_from(times: Array) -> Array:
             return np.searchsorted(extended.snapshot_keys, time_keys(steps.patient, times))
@@ -102,3 +96,14 @@ class Snapshots:
         rows, snapshot = np.repeat(rows, counts), ranges(first, counts)
         in_stay = self.anchors.stay[snapshot] != BLANK
         return rows[in_stay], snapshot[in_stay]
+
+
+def _needing_one(steps: Steps, anchors: Anchors, lookback_days: int | None) -> tuple[Anchors, Array]:
+    """The anchors that need a snapshot, in order and each once, and the time at which each snapshot lies."""
+    ended, needs_one = anchors.time, anchors.stay != BLANK
+    if lookback_days:
+        ended = np.where(needs_one, ended, anchors.time - lookback_days * DAY)
+        needs_one |= steps.ended[steps.last_read(anchors)] < day_of(ended)
+    rows = np.flatnonzero(needs_one)
+    _, distinct = np.unique(time_keys(anchors.patient[rows], anchors.time[rows]), return_index=True)
+    return anchors.take(rows[distinct]), ended[rows[distinct]]

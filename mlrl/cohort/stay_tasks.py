@@ -5,6 +5,7 @@ from typing import ClassVar, Self
 import numpy as np
 from pydantic import model_validator
 
+from mlrl.arrays import Array
 from mlrl.cohort.follow_up import last_day
 from mlrl.cohort.forecast import At, Days, Forecast, Outcome
 from mlrl.cohort.samples import Anchors
@@ -86,14 +87,14 @@ class HospitalMortality(StayForecast):
 
     def outcome(self, records: Records, anchors: Anchors) -> Outcome:
         visits, stay = records.visits, anchors.visit
-        died, ended = visits.died[stay], known_at(visits.discharged[stay])
+        died, ended = visits.died[stay], known_at(_ends(records, anchors))
         unmarked = undated_deaths(records)[anchors.patient] & ~visits.survived[stay] & ~died
         unknown = {
-            NOT_ENDED: records.open_stays[stay],
+            NOT_ENDED: records.open_stays[stay] & ~died,
             "stays that may or may not have been fatal": unknown_endings(records)[stay] | unmarked,
         }
         death = np.where(died, np.fmin(known_at(records.patients.death)[anchors.patient], ended), np.datetime64("NaT"))
-        return Outcome(died, ended, unknown, within_gap(anchors, death, self.gap_days))
+        return Outcome(died, ended, unknown, within_gap(records, anchors, death, self.gap_days))
 
 
 @TASKS.register("long_stay")
@@ -120,10 +121,21 @@ class LongStay(StayForecast):
 
     def outcome(self, records: Records, anchors: Anchors) -> Outcome:
         visits, stay = records.visits, anchors.stay
-        admitted, is_open = visits.admitted[stay], records.open_stays[stay]
-        # An open stay has lasted until the data ends. If a death or another stay follows, its end is just missing.
-        goes_on = is_open & np.isnat(visits.over_at()[stay]) & ~records.patients.dead[anchors.patient]
-        until = np.where(goes_on, last_day(records), visits.discharged[stay])
+        admitted, ended = visits.admitted[stay], _ends(records, anchors)
+        # An open stay has lasted until follow-up ends. If a death or a visit follows, its end may just be missing.
+        later_visit = visits.next_admission(stay, known_at(admitted), among=np.ones(len(visits), bool))
+        goes_on = np.isnat(ended) & np.isnat(later_visit) & ~records.patients.dead[anchors.patient]
+        followed_until = np.fmin(last_day(records), records.periods.last_ends(len(records.patients))[anchors.patient])
+        until = np.where(goes_on, followed_until, ended)
         is_long = days_between(admitted, until) > self.days
-        outcome = Outcome(is_long, known_at(until), {f"{NOT_ENDED} that are not known to be long": is_open & ~is_long})
-        return with_competing_death(outcome, visits.died[stay] & ~is_long, self.death)
+        unknown = {f"{NOT_ENDED} that are not known to be long": np.isnat(ended) & ~is_long}
+        return with_competing_death(
+            Outcome(is_long, known_at(until), unknown), visits.died[stay] & ~is_long, self.death
+        )
+
+
+def _ends(records: Records, anchors: Anchors) -> Array:
+    """Of each anchor's stay: its discharge or, for a fatal one that has none, the death."""
+    visits, stay = records.visits, anchors.visit
+    by_death = records.open_stays[stay] & visits.died[stay]
+    return np.where(by_death, records.patients.death[anchors.patient], visits.discharged[stay])

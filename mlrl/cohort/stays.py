@@ -10,7 +10,10 @@ from mlrl.sources.times import NO_TIME, SECOND, known_at
 
 
 def in_hospital(visits: Visits, patient: Array, time: Array) -> Array:
-    """For each pair, whether an inpatient stay had begun by that time and had no discharge by then."""
+    """For each pair, whether an inpatient stay had begun by that time and had no discharge by then.
+
+    Unlike `Visits.over_at`, this never takes a stay with no discharge to be over, so no doubtful moment gives a sample.
+    """
     stays = Spans.of(visits, np.flatnonzero(visits.inpatient), known_at(visits.discharged))
     return stays.holding(time_keys(patient, time), time_keys(patient, time + SECOND)) != BLANK
 

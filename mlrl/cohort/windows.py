@@ -12,8 +12,9 @@ from mlrl.cohort.forecast import Days, Forecast, Outcome
 from mlrl.cohort.samples import Anchors
 from mlrl.cohort.timing import NEEDS_DATES
 from mlrl.errors import MlrlError
+from mlrl.sources.column import BLANK
 from mlrl.sources.records import Metadata, Records
-from mlrl.sources.times import DAY, day_of, end_of_day, is_by
+from mlrl.sources.times import DAY, day_of, end_of_day, is_by, is_date_only
 
 Death = Literal["negative", "positive", "exclude"]
 GapDays = Annotated[int, Field(ge=0, le=36_500)]
@@ -52,11 +53,11 @@ class WindowForecast(Forecast):
         return super().refusal(records) if records.metadata.dated else NEEDS_DATES
 
     def outcome(self, records: Records, anchors: Anchors) -> Outcome:
-        return self.within_window(anchors, self.next_outcome(records, anchors))
+        return self.within_window(records, anchors, self.next_outcome(records, anchors))
 
-    def within_window(self, anchors: Anchors, happened: Array) -> Outcome:
-        closes = anchors.time + self.days * DAY
-        return Outcome(is_by(happened, closes), closes, left_out=within_gap(anchors, happened, self.gap_days))
+    def within_window(self, records: Records, anchors: Anchors, happened: Array) -> Outcome:
+        closes = days_later(records, anchors, self.days)
+        return Outcome(is_by(happened, closes), closes, left_out=within_gap(records, anchors, happened, self.gap_days))
 
 
 class EventForecast(WindowForecast):
@@ -90,11 +91,17 @@ class EventForecast(WindowForecast):
         last_stay = latest_by(stays.patient, np.fmax(stays.admitted, stays.discharged), len(records.patients))
         too_late = day_of(happened) > day_of(np.fmax(death, last_stay[anchors.patient]))
         happened = np.where(too_late & ~np.isnat(death), np.datetime64("NaT"), happened)
-        outcome = self.within_window(anchors, happened)
+        outcome = self.within_window(records, anchors, happened)
         died_first = is_by(death, outcome.closes) & ~outcome.label
         if self.death == "positive":
-            outcome = self.within_window(anchors, np.fmin(happened, death))
+            outcome = self.within_window(records, anchors, np.fmin(happened, death))
         return with_competing_death(outcome, died_first, self.death)
+
+
+def days_later(records: Records, anchors: Anchors, days: int) -> Array:
+    """From an admission that is only a date, as from any date, calendar days count."""
+    is_dated = (anchors.stay != BLANK) & is_date_only(records.visits.admitted[anchors.stay])
+    return np.where(is_dated, end_of_day(anchors.time), anchors.time) + days * DAY
 
 
 def time_of_death(records: Records, anchors: Anchors) -> Array:
@@ -112,12 +119,12 @@ def deaths_unknown(records: Records, days: int) -> str | None:
     return None
 
 
-def within_gap(anchors: Anchors, happened: Array, gap_days: int) -> dict[str, Array]:
+def within_gap(records: Records, anchors: Anchors, happened: Array, gap_days: int) -> dict[str, Array]:
     """As `Outcome.left_out`."""
     if not gap_days:
         return {}
     reason = f"forecasts with the outcome within the gap of {days_in_words(gap_days)}"
-    return {reason: is_by(happened, anchors.time + gap_days * DAY)}
+    return {reason: is_by(happened, days_later(records, anchors, gap_days))}
 
 
 def with_competing_death(outcome: Outcome, died_first: Array, death: Death) -> Outcome:

@@ -114,12 +114,14 @@ class Histories(Dataset[Batch]):
 
     def bounded_rows(self, most_codes: int | None = None) -> list[Array]:
         """The samples' rows, in order, in batches of about `most_codes` codes."""
-        offsets, stop = self.store.offsets, self.store.steps.before[self.last] + 1
-        first, is_whole = stop + 1 - self.lengths, stop == self.last
-        # Visits that the sample before also reads are encoded once.
-        after_previous = np.append(0, stop + is_whole)[:-1]
+        offsets, last = self.store.offsets, self.last
+        # A sample reads the steps from `first` up to `stop`, and then its last: `stop`, or a snapshot.
+        stop = self.store.steps.before[last] + 1
+        first = stop + 1 - self.lengths
+        # Steps that the sample before also reads are encoded once.
+        after_previous = np.append(0, stop + (stop == last))[:-1]
         first_new = np.where((first < after_previous) & (after_previous <= stop), after_previous, first)
-        codes = offsets[stop] - offsets[first_new] + offsets[self.last + 1] - offsets[self.last]
+        codes = offsets[stop] - offsets[first_new] + offsets[last + 1] - offsets[last]
         return bounded_batches(codes, self.lengths, most_codes)
 
     def batches(self) -> Iterator[Batch]:

@@ -40,8 +40,7 @@ class Moments(Anchors):
         asked = cls(**vars(anchors), reason=_first_reasons(rules, len(anchors)))
 
         # Where only a first moment qualifies, that one counts as the latest.
-        rank = timing.rank(records, anchors) + 4 * (asked.scored & task.asks_once)
-        by_rank = np.lexsort((rank, anchors.patient))
+        by_rank = np.lexsort((timing.rank(records, anchors), asked.scored & task.asks_once, anchors.patient))
         latest = by_rank[np.roll(run_starts(anchors.patient[by_rank]), -1)]
         every = np.flatnonzero(asked.scored & (at == "every_visit"))
         rows = np.concatenate([every, latest[~np.isin(anchors.patient[latest], anchors.patient[every])]])
@@ -59,7 +58,7 @@ class Moments(Anchors):
         if isinstance(at, date):
             dead &= ~(day_of(patients.death)[moments.patient] > day_of(moments.time))
         else:
-            dead &= timing.is_for_the_living
+            dead &= timing.is_for_the_living or at == "in_hospital"
         reason = Column.of([DEAD], np.where(dead, 0, BLANK)).otherwise(moments.reason)
         return replace(moments, reason=reason).take(np.argsort(moments.patient, kind="stable"))
 

@@ -26,7 +26,8 @@ def risks(inputs: Inputs, at: At, warn: Callable[[list[str]], None]) -> pd.DataF
     probability = np.full(len(scored), np.nan)
     probability[scored] = inputs.model.probabilities(inputs.histories(moments.take(scored)))
     unknown_codes = np.zeros(len(scored), np.int64)
-    unknown_codes[~no_visit] = inputs.unknown_counts(moments.take(~no_visit))
+    reads_any = ~no_visit & (inputs.tokens.steps.last_read(moments) != BLANK)
+    unknown_codes[reads_any] = inputs.unknown_counts(moments.take(reads_any))
     warn(_beyond_the_records(moments.take(scored), records))
     return pd.DataFrame(
         {

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from mlrl.arrays import Array, earliest_by, mask_of, time_keys
+from mlrl.errors import MlrlError
 from mlrl.registry import SOURCES
 from mlrl.sources.assemble import assemble
 from mlrl.sources.batches import Spellings
@@ -70,7 +71,7 @@ class OmopSource(Source):
     codes: Literal["standard", "icd"] = "standard"
     inpatient_concepts: list[int] | None = None
     condition_types: list[int] | None = None
-    observation_periods: PeriodKind | None = None
+    observation_periods: PeriodKind | Literal["ignore"] | None = None
 
     def read(self) -> Records:
         return _Omop(self).records()
@@ -125,13 +126,21 @@ class _Omop:
         ]
         records = assemble(self.settings, patients, self.visits, readers, self.metadata)
         self.metadata.names |= self.concept_table.names(records)
-        return self._with_periods(records) if find_table(self.folder, "observation_period") else records
+        return self._with_periods(records)
 
     def _with_periods(self, records: Records) -> Records:
+        settings, paths = self.settings, find_table(self.folder, "observation_period")
+        if settings.observation_periods == "ignore" or not any(path.stat().st_size for path in paths or []):
+            return records
         dates = ["observation_period_start_date", "observation_period_end_date"]
-        table = self._scan("observation_period", ["person_id", *dates])
-        start, end = parse_dates([table[name] for name in dates], self.settings, self.metadata)
-        return with_periods(records, table["person_id"].ids(), start, end, self.settings.observation_periods)
+        try:
+            table = self._scan("observation_period", ["person_id", *dates])
+            person = table["person_id"].ids()
+            start, end = parse_dates([table[name] for name in dates], settings, self.metadata)
+        except MlrlError as error:
+            raise type(error)(f"{error} To do without this table, set data.observation_periods=ignore.") from None
+        kinds = settings.observation_periods, settings.conventions.observation_periods
+        return with_periods(records, person, start, end, *kinds)
 
     def _visits(self, table: Table, person: Table, patients: Patients) -> Visits:
         admitted, discharged = self._time(table, "visit_start"), self._time(table, "visit_end")

@@ -12,17 +12,23 @@ from mlrl.sources.records import Records
 from mlrl.sources.times import DAY, day_of
 
 PeriodKind = Literal["enrolment", "span"]
-TELLING_SHARE, FEWEST_ENDS = 1 / 3, 10
+TELLING_SHARE, FEWEST_ENDS, FEWEST_PATIENTS = 1 / 3, 10, 100
 
 
-def with_periods(records: Records, person: Column, start: Array, end: Array, kind: PeriodKind | None) -> Records:
-    """The records with these rows of observation_period. With no `kind`, the periods themselves show it."""
+def with_periods(
+    records: Records, person: Column, start: Array, end: Array, stated: PeriodKind | None, trained: PeriodKind | None
+) -> Records:
+    """The records with these rows of observation_period.
+
+    Unless their kind is `stated`, the periods show it. A few cannot, and then it is that of a saved model's training.
+    """
     patient = person.ids_in(records.patients.id)
     usable = (patient != BLANK) & ~(day_of(end) < day_of(start))
     records.metadata.exclude("observation periods of an unknown patient, or that end before they begin", ~usable)
     periods = Periods.of(patient[usable], start[usable], end[usable])
-    if kind is None:
-        kind = "span" if _follow_the_visits(periods, records) else "enrolment"
+    kind = stated or (trained if len(records.patients) < FEWEST_PATIENTS else None)
+    kind = kind or ("span" if _follow_the_visits(periods, records) else "enrolment")
+    records.metadata.observe(observation_periods=kind)
     return replace(records, periods=replace(periods, limit_follow_up=kind == "enrolment"))
 
 

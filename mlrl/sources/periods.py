@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from mlrl.arrays import Array, earliest_by, latest_by, run_starts, time_keys
+from mlrl.arrays import Array, latest_by, run_starts, time_keys
 from mlrl.sources.column import BLANK
 from mlrl.sources.rows import Rows
 from mlrl.sources.times import DAY, NO_TIME, day_of
@@ -42,9 +42,6 @@ class Periods(Rows):
         row = np.where(owner[following - 1] == patient, following - 1, following)
         row = np.where(owner[row] == patient, row, BLANK)
         return np.append(self.start, NO_TIME)[row], np.append(self.end, NO_TIME)[row]
-
-    def first_starts(self, patient_count: int) -> Array:
-        return earliest_by(self.patient, self.start, patient_count)
 
     def last_ends(self, patient_count: int) -> Array:
         """For each patient, the day on which follow-up ends for good, or NaT."""

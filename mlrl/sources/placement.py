@@ -9,10 +9,9 @@ from mlrl.arrays import Array, time_keys
 from mlrl.sources.codes import Codes
 from mlrl.sources.column import BLANK
 from mlrl.sources.records import Visits
-from mlrl.sources.times import DAY, NO_TIME, SECOND, end_of_day, known_at
+from mlrl.sources.times import NO_TIME, end_of_day, known_at
 
 BILLED = ("diagnoses", "procedures")  # these are coded when the visit is closed, and their clock times say little
-USUAL_STAY = 30 * DAY
 
 
 class Placement:
@@ -62,10 +61,6 @@ class Placement:
     def _spans(self) -> dict[bool, "Spans"]:
         """Of the stays, and of the other visits."""
         visits, over = self.visits, self.visits.over_at()
-        # A discharge that was merely left blank must not swallow all of the patient's later events.
-        rows = np.flatnonzero(np.isnat(self.ended))
-        much_later = visits.next_admission(rows, visits.admitted[rows] + USUAL_STAY, among=~visits.inpatient)
-        over[rows] = np.fmin(over[rows], much_later - SECOND)
         return {kind: Spans.of(visits, np.flatnonzero(visits.inpatient == kind), over) for kind in (True, False)}
 
 

@@ -17,9 +17,10 @@ from mlrl.sources.measurements import Measurements
 from mlrl.sources.periods import Periods
 from mlrl.sources.rows import Events, Rows
 from mlrl.sources.settings import Conventions, Feature
-from mlrl.sources.times import NO_TIME, SECOND, known_at
+from mlrl.sources.times import DAY, NO_TIME, SECOND, known_at
 
 DESTINATION, LENGTH_OF_STAY, DAYS_SINCE_LAST_VISIT = "discharged_to", "length_of_stay", "days_since_last_visit"
+USUAL_STAY = 30 * DAY
 
 
 @dataclass(frozen=True)
@@ -52,9 +53,14 @@ class Visits(Rows):
     groups: Mapping[str, Column]  # such as race or payer, which results are reported by
 
     def over_at(self) -> Array:
-        """When each visit is known to be over. A stay with no discharge goes on until the next one; NaT if none."""
-        over, is_open = known_at(self.discharged), np.flatnonzero(np.isnat(self.discharged) & ~np.isnat(self.admitted))
-        over[is_open] = self.next_admission(is_open, self.admitted[is_open], among=self.inpatient) - SECOND
+        """When each visit is known to be over, or NaT for a stay that may still be going on.
+
+        A discharge may merely have been left blank. The next stay shows that, and so does any visit a month later.
+        """
+        over, rows = known_at(self.discharged), np.flatnonzero(np.isnat(self.discharged) & ~np.isnat(self.admitted))
+        next_stay = self.next_admission(rows, self.admitted[rows], among=self.inpatient)
+        much_later = self.next_admission(rows, self.admitted[rows] + USUAL_STAY, among=~self.inpatient)
+        over[rows] = np.fmin(next_stay, much_later) - SECOND
         return over
 
     def next_admission(self, rows: Array, after: Array, among: Array) -> Array:

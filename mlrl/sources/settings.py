@@ -22,5 +22,6 @@ class Conventions(Settings):
     icd_version: Literal[9, 10] | None = None
     dotted_codes: bool | None = None  # only codes with a dot are finer than their category
     marks_admissions: bool | None = None  # so that a visit with no admission event is outpatient
+    observation_periods: Literal["enrolment", "span"] | None = None  # OMOP's
     result_columns: list[str] | None = None  # those among a table's `labs` that hold results, not names of tests
     layout: dict[str, Any] | None = None  # of several files
