@@ -50,10 +50,12 @@ def _question_in(name: str) -> list[str]:
         keys = OmegaConf.to_container(OmegaConf.load(path))
     except (yaml.YAMLError, UnicodeError) as error:
         raise MlrlError(f"task={name} is not YAML in UTF-8: {error}") from None
-    if not isinstance(keys, dict) or not isinstance(keys.get("name"), str):
-        raise MlrlError(f"task={name} must hold `task` keys, with a line such as `name: diagnosis` among them.")
-    overrides = [f"task={keys.pop('name')}"]
-    keys.pop("defaults", None)  # which the same file needs under a --config-dir
+    keys = keys if isinstance(keys, dict) else {}
+    parents = keys.pop("defaults", None)  # as the same file has under a --config-dir
+    task = keys.pop("name", parents[0] if parents and isinstance(parents, list) else None)
+    if not re.fullmatch(r"[\w-]+", task if isinstance(task, str) else "", re.ASCII):
+        raise MlrlError(f"task={name} must hold `task` keys, with a line such as `name: diagnosis` that names a task.")
+    overrides = [f"task={task}"]
     for key, value in keys.items():
         if isinstance(value, str) and (path.parent / value).is_file():
             value = str(path.parent / value)

@@ -53,6 +53,7 @@ class Result(Identity, Evaluation):
     model: str
     data: str
     task: str
+    question: NotRequired[str]  # in one sentence; format 1 has it only in cohort.json
     synthetic: bool
     private: bool  # whether its figures describe so few real patients that they must not be shared
     epochs: int

@@ -6,7 +6,8 @@ from extracts import planted_extract, write_extract
 from helpers import cohort_of
 
 from mlrl import api
-from mlrl.cohort.code_sets import doubts, entries_of, events_in
+from mlrl.cohort.code_entries import entries_of
+from mlrl.cohort.code_sets import doubts, events_in
 from mlrl.errors import MlrlError
 
 CODES = {
@@ -47,7 +48,7 @@ def records():
         (["icd9:428", "ICD-9: 428.x", "icd9cm:428*", "icd9:42", "icd9:390-459"], "icd9:4280"),
         (["icd9:038", "icd9:38.9", "icd9:001-139"], "icd9:0389"),
         (["icd9:e880"], "icd9:E8809"),
-        (["icd10:I60-I64", "icd10:i60\u2013I64", "icd10:I60-icd10:I64"], "icd10:I600 icd10:I64"),
+        (["icd10:I60-I64", "icd10:i60\u2013I64", "icd10:I60-icd10:I64", "icd10:I60.00-I64.9"], "icd10:I600 icd10:I64"),
         (["icd10:I50.X", "icd10:I50.-", "icd10:I50%"], "icd10:I509"),
         (["drug:Metformin", "drugs:metformin  er"], "drug:metformin er"),
         (["drug:co-codamol"], "drug:co-codamol"),
@@ -111,6 +112,7 @@ def test_what_matches_nothing_or_only_one_revision_is_named(records):
         "\ufeffHeart failure\r\n\r\ncode;name\r\nicd9:428;Heart failure\r\n;\r\nicd10:I50;Heart failure\r\n",
         '# mine\n"icd9:428","Failure, of the heart"\n icd10:I50  # newer\nicd9:428',
         "icd9:428, icd10:I50\n",
+        "name,code,excludes\nHF,icd9:428,\nHF,icd10:I50,icd10:I10\n",
     ],
 )
 def test_a_file_of_codes_is_read_as_people_save_it(tmp_path, text):

@@ -129,6 +129,20 @@ def test_a_blank_discharge_or_date_of_death_gives_no_invented_label(tmp_path):
     assert labels_of(table_cohort(tmp_path, table, "task=hospital_mortality", *keys)) == {"1": 1, "4": 0, "5": 0}
     assert labels_of(table_cohort(tmp_path, table, "task=long_stay", *keys)) == {"1": 0, "4": 0, "5": 0}
     assert labels_of(table_cohort(tmp_path, table, "task.at=admission", *keys)) == {"1": 1, "2": 0, "5": 0}
+    with pytest.raises(MlrlError, match="lose the 1 of 1 fatal stays that have no discharge"):
+        table_cohort(tmp_path, table, "task=hospital_mortality", "task.at=discharge")
+
+
+def test_deaths_are_followed_from_the_last_visit_and_not_from_a_date(tmp_path):
+    table = HEADER + "1,1,2020-12-01,2020-12-01,4280,1,0,2021-01-09,\n2,2,2020-11-30,2020-11-30,4280,1,0,2021-01-09,\n"
+    keys = ["task.at=2020-12-31", "task.days=60", "data.follow_up_days=90"]
+    assert labels_of(table_cohort(tmp_path, table, *keys)) == {"1": 1}
+
+
+def test_risk_adjustment_reads_no_length_that_a_source_has_of_its_own(real_data):
+    keys = ["task=hospital_mortality", "task.at=discharge", "data.features=all"]
+    fields = cohort_of("data=diabetes130", f"data.path={real_data}/diabetes130", *keys).vocabulary.fields
+    assert "age" in fields and not [field for field in fields if "hospital" in field or "discharge" in field]
 
 
 def test_a_first_moment_is_the_first_under_observation():

@@ -108,14 +108,14 @@ class Forecast(Task):
         when = self.timing.in_words("each patient's first eligible" if self.asks_once else "each")
         conditions = code_sets.in_words(self.conditions(), "and") if self.conditions() else ""
         people = " ".join(filter(None, [self._ages_in_words(), conditions and f"who {conditions}"]))
-        inputs = f"from the last {self.lookback_days} days of records" if self.lookback_days else ""
+        inputs = f"from the last {days_in_words(self.lookback_days)} of records" if self.lookback_days else ""
         parts = [when, people and f"for patients {people}", inputs, f"the risk of {self.outcome_in_words()}"]
         return ", ".join(filter(None, parts)) + "."
 
     def conditions(self) -> list[str]:
         """Each follows "patients who"."""
         stated = [
-            self.history_days and f"have {self.history_days} days of history or more",
+            self.history_days and f"have {days_in_words(self.history_days)} of history or more",
             self.require and f"have a record of {code_sets.in_words(self.require)}",
             self.exclude and f"have no record of {code_sets.in_words(self.exclude)}",
         ]
@@ -159,7 +159,7 @@ class Forecast(Task):
         leave_out("at an unknown age", np.isnan(age) & self._needs_age, "the age is unknown")
         if self.history_days:
             is_short = ~(_days_of_history(records, anchors) >= self.history_days)
-            leave_out(f"with under {self.history_days} days of history", is_short)
+            leave_out(f"with under {days_in_words(self.history_days)} of history", is_short)
         if self.require:
             leave_out("with no code of task.require by then", ~self.has_had(self.require, records, anchors))
         if self.exclude:
@@ -203,13 +203,17 @@ class Forecast(Task):
         for counted_as, applies in outcome.noted.items():
             tally.note(counted_as, keep & applies)
         if self.min_age:
-            tally.note("forecasts at an unknown age, taken to be adults'", keep & np.isnan(anchors.age(records)))
+            tally.note("samples at an unknown age, taken to be adults'", keep & np.isnan(anchors.age(records)))
         return Samples.labelled(anchors, outcome.label, outcome.closes).take(keep)
 
     def _check_array(self, name: str, values: Any, kind: Literal["b", "M"], count: int) -> None:
         if not isinstance(values, np.ndarray) or values.shape != (count,) or values.dtype.kind != kind:
             words = "bool" if kind == "b" else "time"
             raise MlrlError(f"task={self.name} must give {name} as a NumPy array with a {words} for each anchor.")
+
+
+def days_in_words(days: int) -> str:
+    return "1 day" if days == 1 else f"{days} days"
 
 
 def _followed(

@@ -5,17 +5,15 @@ from typing import ClassVar, Self
 import numpy as np
 from pydantic import model_validator
 
-from mlrl.arrays import Array
-from mlrl.cohort.follow_up import last_day
-from mlrl.cohort.forecast import At, Days, Forecast, Outcome
+from mlrl.cohort.follow_up import MOST_LOST, last_day
+from mlrl.cohort.forecast import At, Days, Forecast, Outcome, days_in_words
 from mlrl.cohort.samples import Anchors
-from mlrl.cohort.stays import undated_deaths, unknown_endings
+from mlrl.cohort.stays import stay_ends, undated_deaths, unknown_endings
 from mlrl.cohort.task import View
 from mlrl.cohort.timing import StayEnds, Timing
 from mlrl.cohort.windows import (
     Death,
     GapDays,
-    days_in_words,
     death_in_words,
     gap_in_words,
     with_competing_death,
@@ -80,6 +78,12 @@ class HospitalMortality(StayForecast):
     def refusal(self, records: Records) -> str | None:
         if not records.tells_how_stays_end:
             return NEEDS_DEATHS
+        fatal = records.visits.died & records.visits.inpatient
+        if self.at == "discharge" and (unended := fatal & records.open_stays).sum() > MOST_LOST * fatal.sum():
+            return (
+                f"at discharge would lose the {unended.sum():,} of {fatal.sum():,} fatal stays that have no discharge, "
+                "and so expect too few deaths. Give them the date of death as their discharge"
+            )
         reason = super().refusal(records)
         if reason and not records.metadata.dated and self.at == "admission":
             reason += "; task.at=discharge gives a risk adjustment from each stay's own codes"
@@ -87,7 +91,7 @@ class HospitalMortality(StayForecast):
 
     def outcome(self, records: Records, anchors: Anchors) -> Outcome:
         visits, stay = records.visits, anchors.visit
-        died, ended = visits.died[stay], known_at(_ends(records, anchors))
+        died, ended = visits.died[stay], known_at(stay_ends(records, stay))
         unmarked = undated_deaths(records)[anchors.patient] & ~visits.survived[stay] & ~died
         unknown = {
             NOT_ENDED: records.open_stays[stay] & ~died,
@@ -121,7 +125,7 @@ class LongStay(StayForecast):
 
     def outcome(self, records: Records, anchors: Anchors) -> Outcome:
         visits, stay = records.visits, anchors.stay
-        admitted, ended = visits.admitted[stay], _ends(records, anchors)
+        admitted, ended = visits.admitted[stay], stay_ends(records, stay)
         # An open stay has lasted until follow-up ends. If a death or a visit follows, its end may just be missing.
         later_visit = visits.next_admission(stay, known_at(admitted), among=np.ones(len(visits), bool))
         goes_on = np.isnat(ended) & np.isnat(later_visit) & ~records.patients.dead[anchors.patient]
@@ -132,10 +136,3 @@ class LongStay(StayForecast):
         return with_competing_death(
             Outcome(is_long, known_at(until), unknown), visits.died[stay] & ~is_long, self.death
         )
-
-
-def _ends(records: Records, anchors: Anchors) -> Array:
-    """Of each anchor's stay: its discharge or, for a fatal one that has none, the death."""
-    visits, stay = records.visits, anchors.visit
-    by_death = records.open_stays[stay] & visits.died[stay]
-    return np.where(by_death, records.patients.death[anchors.patient], visits.discharged[stay])

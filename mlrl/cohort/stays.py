@@ -18,6 +18,13 @@ def in_hospital(visits: Visits, patient: Array, time: Array) -> Array:
     return stays.holding(time_keys(patient, time), time_keys(patient, time + SECOND)) != BLANK
 
 
+def stay_ends(records: Records, stays: Array) -> Array:
+    """Of these rows of Visits: the discharge or, for a fatal stay that has none, the death."""
+    visits = records.visits
+    by_death = records.open_stays[stays] & visits.died[stays]
+    return np.where(by_death, records.patients.death[visits.patient[stays]], visits.discharged[stays])
+
+
 def fatal_so_far(records: Records) -> Array:
     """A mask of the visits that were fatal, or follow one that was. A spare last element is False, for BLANK."""
     deaths = offsets_of(records.visits.died)

@@ -224,7 +224,7 @@ def make_samples(records: Records, task: Task, source: Source, tally: Metadata) 
         others = [TASKS[name](name=name) for name in TASKS.built_in if name not in ("diagnosis", "labels")]
         answerable = [other.name for other in others if not other.refusal(records)]
         raise MlrlError(
-            f"task={task.name} {reason}. This data can answer: {', '.join(answerable or ['none'])}."
+            f"task={task.name} {reason}. With default keys, this data can answer: {', '.join(answerable or ['none'])}."
             + (f" These of its columns were not used: {unused}." if unused else "")
         )
     if isinstance(task, Forecast) and not records.patients.dead.any():

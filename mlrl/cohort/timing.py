@@ -9,7 +9,7 @@ import numpy as np
 from mlrl.arrays import Array, earliest_by, latest_by, ranges, run_starts, time_keys
 from mlrl.cohort.follow_up import last_day
 from mlrl.cohort.samples import Anchors, Exclusion
-from mlrl.cohort.stays import earliest_later_admission, fatal_so_far, in_hospital, undated_deaths
+from mlrl.cohort.stays import earliest_later_admission, fatal_so_far, in_hospital, stay_ends, undated_deaths
 from mlrl.errors import MlrlError
 from mlrl.sources.column import BLANK
 from mlrl.sources.records import Records
@@ -153,7 +153,7 @@ class Admissions(Timing):
 
     def exclusions(self, records: Records, anchors: Anchors) -> list[Exclusion]:
         visits, stay, time = records.visits, anchors.stay, anchors.time
-        discharged = visits.discharged[stay]
+        discharged = stay_ends(records, stay)
         # A discharge that is only a date may lie at any hour of it.
         is_over = np.where(is_date_only(discharged), discharged <= day_of(time), visits.over_at()[stay] <= time)
         dead = fatal_so_far(records)[anchors.last] | (known_at(records.patients.death)[anchors.patient] <= time)
@@ -208,7 +208,15 @@ class DailyVisits(Timing):
             ),
             _in_hospital("visits", records, anchors),
             Exclusion("visits on a day of admission", "admitted on that day", np.isin(day[visit], admission_days)),
+            Exclusion(
+                "visits after data.end or today",
+                "the visit is still to come",
+                _is_to_come(records, day_of(anchors.time)),
+            ),
         ]
+
+    def rank(self, records: Records, anchors: Anchors) -> Array:
+        return super().rank(records, anchors) & ~_is_to_come(records, day_of(anchors.time))
 
 
 @dataclass(frozen=True)
@@ -225,7 +233,9 @@ class YearEnds(AnyTime):
     def refusal(self, records: Records) -> str | None:
         has_own_ends = not np.isnat(records.periods.last_ends(len(records.patients))).any()
         if records.metadata.shifted_dates and not (has_own_ends or records.metadata.end):
-            return "on a date needs to know who was followed then, which shifted dates do not tell"
+            return (
+                "at year ends needs to know who was followed then; with shifted dates, give observed_until or data.end"
+            )
         return None
 
     def moments(self, records: Records) -> Anchors:

@@ -24,7 +24,7 @@ from mlrl.errors import MlrlError
 from mlrl.sources.codes import field_in_unit
 from mlrl.sources.column import BLANK, Column
 from mlrl.sources.measurements import Results, names_of
-from mlrl.sources.records import DESTINATION, LENGTH_OF_STAY, Metadata, Records
+from mlrl.sources.records import DESTINATION, LENGTH_FIELDS, Metadata, Records
 from mlrl.sources.rows import Events
 from mlrl.sources.settings import CodeLevel, Feature, IcdMap
 from mlrl.sources.times import day_of, known_at
@@ -143,7 +143,7 @@ class Tokenizer(View):
         if "encounter" in self.features and not self.reads_destination:
             wanted &= ~events.code.matches(f"^{DESTINATION}:")
         if not self.reads_length:
-            wanted &= ~events.code.among([LENGTH_OF_STAY])
+            wanted &= ~events.code.among(LENGTH_FIELDS)
         late = wanted & in_visit & (events.time > known_at(records.visits.discharged)[events.visit])
         outside = wanted & ~in_visit & self.requires_visit_id
         for rows, reason in ((late, "dated after their visit's discharge"), (outside, "with no known visit")):

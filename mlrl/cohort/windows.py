@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 
 from mlrl.arrays import Array, latest_by
 from mlrl.cohort.follow_up import end_of_data
-from mlrl.cohort.forecast import Days, Forecast, Outcome
+from mlrl.cohort.forecast import Days, Forecast, Outcome, days_in_words
 from mlrl.cohort.samples import Anchors
 from mlrl.cohort.timing import NEEDS_DATES
 from mlrl.errors import MlrlError
@@ -46,6 +46,11 @@ class WindowForecast(Forecast):
     def has_net_benefit(self) -> bool:
         return True
 
+    @property
+    def counts_deaths(self) -> bool:
+        """Whether its labels depend on who died."""
+        return self.follows == "death"
+
     def outcome_in_words(self) -> str:
         return f"{self.event_in_words()} within {days_in_words(self.days)}{gap_in_words(self.gap_days)}"
 
@@ -57,7 +62,8 @@ class WindowForecast(Forecast):
 
     def within_window(self, records: Records, anchors: Anchors, happened: Array) -> Outcome:
         closes = days_later(records, anchors, self.days)
-        return Outcome(is_by(happened, closes), closes, left_out=within_gap(records, anchors, happened, self.gap_days))
+        unknown = _deaths_not_followed(records, anchors, closes) if self.counts_deaths else {}
+        return Outcome(is_by(happened, closes), closes, unknown, within_gap(records, anchors, happened, self.gap_days))
 
 
 class EventForecast(WindowForecast):
@@ -65,18 +71,22 @@ class EventForecast(WindowForecast):
 
     death: Death = "negative"
 
+    @property
+    def counts_deaths(self) -> bool:
+        return self.death != "negative"
+
     def outcome_in_words(self) -> str:
         return super().outcome_in_words() + death_in_words(self.death)
 
     def refusal(self, records: Records) -> str | None:
-        if self.death != "negative" and (reason := deaths_unknown(records, self.days)):
+        if self.counts_deaths and (reason := deaths_unknown(records, self.days)):
             return f"with task.death={self.death} {reason}"
         return super().refusal(records)
 
     def end_of_data(self, records: Records, tally: Metadata) -> np.datetime64:
         """Where deaths decide labels too, it is the earlier of the two ends."""
         end = super().end_of_data(records, tally)
-        if self.death == "negative":
+        if not self.counts_deaths:
             return end
         of_deaths = Metadata()
         if end_of_data(records, "death", of_deaths) < end:
@@ -119,6 +129,17 @@ def deaths_unknown(records: Records, days: int) -> str | None:
     return None
 
 
+def _deaths_not_followed(records: Records, anchors: Anchors, closes: Array) -> dict[str, Array]:
+    """As `Outcome.unknown`. A later visit would extend the follow-up, but only for those who lived to have it."""
+    if not (followed := records.metadata.follow_up_days):
+        return {}
+    until = day_of(records.visits.discharged[anchors.last]) + followed * DAY
+    reason = (
+        f"forecasts whose window ends over {followed} days after the last visit, when deaths are no longer followed"
+    )
+    return {reason: (anchors.stay == BLANK) & (day_of(closes) > until)}
+
+
 def within_gap(records: Records, anchors: Anchors, happened: Array, gap_days: int) -> dict[str, Array]:
     """As `Outcome.left_out`."""
     if not gap_days:
@@ -134,10 +155,6 @@ def with_competing_death(outcome: Outcome, died_first: Array, death: Death) -> O
         return replace(outcome, left_out={**outcome.left_out, words: died_first})
     label = outcome.label | died_first if death == "positive" else outcome.label
     return replace(outcome, label=label, noted={f"{words}, counted as {death}": died_first})
-
-
-def days_in_words(days: int) -> str:
-    return "1 day" if days == 1 else f"{days} days"
 
 
 def gap_in_words(gap_days: int) -> str:

@@ -7,7 +7,8 @@ import pandas as pd
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue
 
-from mlrl.cohort.code_sets import entries_of, keys_in
+from mlrl.cohort.code_entries import entries_of
+from mlrl.cohort.code_sets import keys_in
 from mlrl.cohort.cohort import Cohort, build_cohort
 from mlrl.cohort.splits import CohortSettings
 from mlrl.cohort.tasks import build_task

@@ -108,6 +108,7 @@ def validate(validation: Validation, out: Path, say: Callable[[str], None]) -> R
         "model": model.card.model["name"],
         "data": validation.source.name,
         "task": cohort.task.name,
+        "question": description["task"],
         "settings": shareable_settings(groups) | {"model.checksum": model.checksum()[:8]},
         **fingerprints(cohort),
         "seed": 0,

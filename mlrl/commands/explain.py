@@ -11,7 +11,7 @@ from mlrl.files import write_table
 from mlrl.outputs import check_outputs
 from mlrl.report.console import table_text
 from mlrl.report.timeline import code_table, write_timelines
-from mlrl.scoring.moments import parse_at, scorable
+from mlrl.scoring.moments import asked_on, parse_at, scorable
 from mlrl.sources.settings import Names
 
 RISKIEST_SHOWN = 10
@@ -42,7 +42,7 @@ def main(config: DictConfig) -> None:
         out / "timeline.html",
         explanations,
         None if arguments.patients else codes,
-        model.task.in_words(),
+        f"{model.task.in_words()} {asked_on(at)}".strip(),
         synthetic,
     )
     print(f"\n{table_text(code_table(codes.head(10)))}")

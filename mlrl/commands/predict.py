@@ -9,7 +9,7 @@ from mlrl.errors import MlrlError
 from mlrl.files import TABLE_ENDINGS, write_table
 from mlrl.outputs import check_risks_output
 from mlrl.report.console import notes_text
-from mlrl.scoring.moments import parse_at, scorable
+from mlrl.scoring.moments import asked_on, parse_at, scorable
 from mlrl.scoring.risks import risks
 
 
@@ -30,8 +30,8 @@ def main(config: DictConfig) -> None:
     for reason, count in table["reason"].value_counts().items():
         print(f"No risk in {count:,} rows: {reason}")
     print(
-        f"Wrote {table['probability'].count():,} probabilities to {arguments.out}, {table['flagged'].sum():,} of them "
-        f"flagged at {model.card.threshold:.3f} or more."
+        f"{asked_on(at)}Wrote {table['probability'].count():,} probabilities to {arguments.out}, "
+        f"{table['flagged'].sum():,} of them flagged at {model.card.threshold:.3f} or more."
     )
 
 

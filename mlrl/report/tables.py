@@ -174,6 +174,7 @@ def summary_table(comparisons: list[Comparison]) -> pd.DataFrame:
             "training_seconds": np.mean([run.result["training_seconds"] for run in row.runs]),
             "synthetic": first["synthetic"],
             "smoke_test": row.smoke_test,
+            "question": row.cohort["task"],
             "fingerprint": first["fingerprint"],
         }
 

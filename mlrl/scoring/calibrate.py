@@ -30,6 +30,7 @@ def calibrated(
     card = ModelCard(
         model=dict(module.hparams["model"]),
         task=without_files(cohort.task),
+        question=cohort.task.in_words(),
         tokenizer=cohort.tokenizer,
         synthetic=cohort.metadata.synthetic,
         threshold=choose_threshold(module.hparams["threshold"], label, probability),

@@ -38,6 +38,7 @@ class Profile(Settings):
 class ModelCard(Settings):
     model: dict[str, Any]  # its name and `model` keys
     task: dict[str, Any]  # its name and `task` keys
+    question: str = ""  # that task in one sentence, for whoever opens the file
     tokenizer: Tokenizer
     synthetic: bool
     threshold: float

@@ -31,7 +31,8 @@ class Moments(Anchors):
 
         Those include the moments before a death. A patient who has none keeps their one row.
         """
-        _check_end(records)
+        if at in ("latest_visit", "every_visit"):
+            _check_end(records)
         timing, patients = task.timing, records.patients
         anchors = _candidates(task, records, at)
         rules = task.all_exclusions(records, anchors)
@@ -93,6 +94,11 @@ def parse_at(at: object) -> At:
         raise MlrlError(
             f"at={at!r} must be 'latest_visit', 'every_visit', 'in_hospital' or a date such as 2024-12-31."
         ) from None
+
+
+def asked_on(at: At) -> str:
+    """A sentence and a space for a date, which takes the place of the question's own time."""
+    return f"Here it is asked at the end of {at}. " if isinstance(at, date) else ""
 
 
 def _candidates(task: Task, records: Records, at: At) -> Anchors:

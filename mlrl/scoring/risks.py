@@ -47,10 +47,11 @@ def _beyond_the_records(anchors: Anchors, records: Records) -> list[str]:
     visits, measurements = records.visits, records.measurements
     if records.metadata.end or not records.metadata.dated:
         return []
-    times = [visits.admitted, visits.discharged]
-    is_open = (anchors.stay != BLANK) & records.open_stays[anchors.stay]
-    if is_open.any():
-        times += [records.events.time, *(measurements.patients_and_times(block)[1] for block in measurements.blocks)]
+    times, is_open = [visits.admitted, visits.discharged], (anchors.stay != BLANK) & records.open_stays[anchors.stay]
+    if is_open.any():  # hours matter here, and an appointment may have been booked ahead
+        given = records.events.time[records.events.feature.among(["drugs", "labs"])]
+        results = (measurements.patients_and_times(block)[1] for block in measurements.blocks)
+        times = [*(time[visits.inpatient] for time in times), given, *results]
     latest = np.fmax.reduce([np.fmax.reduce(part) for part in times if len(part)])
     late = np.count_nonzero(anchors.time > latest + np.where(is_open, 0 * DAY, USUAL_SILENCE))
     if not late:

@@ -20,6 +20,7 @@ from mlrl.sources.settings import Conventions, Feature
 from mlrl.sources.times import DAY, NO_TIME, SECOND, known_at
 
 DESTINATION, LENGTH_OF_STAY, DAYS_SINCE_LAST_VISIT = "discharged_to", "length_of_stay", "days_since_last_visit"
+LENGTH_FIELDS = (LENGTH_OF_STAY, "time_in_hospital", "los")  # ours, Diabetes-130's, and the usual heading
 USUAL_STAY = 30 * DAY
 
 

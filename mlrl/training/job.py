@@ -129,6 +129,7 @@ def run_job(
                 "model": job.model["name"],
                 "data": job.data["name"],
                 "task": job.task["name"],
+                "question": description["task"],
                 **identity,
                 "synthetic": cohort.metadata.synthetic,
                 "private": private,
