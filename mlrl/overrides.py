@@ -36,6 +36,7 @@ def for_hydra(arguments: Sequence[str]) -> list[str]:
     """
     files = [argument for argument in arguments if re.fullmatch(r"task=.+\.ya?ml['\"]?", argument, re.IGNORECASE)]
     typed = [_quoted_override(argument, is_sweep(arguments)) for argument in arguments if argument not in files]
+    # Hydra takes its flags, such as -m, only before or after all overrides.
     first = next((place for place, argument in enumerate(typed) if "=" in argument and argument[0] != "-"), len(typed))
     from_files = [override for file in files for override in _question_in(file.removeprefix("task=").strip("'\""))]
     return [*typed[:first], *from_files, *typed[first:]]

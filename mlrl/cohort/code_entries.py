@@ -41,7 +41,7 @@ ICD_STARTS = {
 }
 KNOWN_START = rf"(icd[-\w ]{{1,8}}|{'|'.join([*FEATURE_OF_FIELD, *SPELLINGS, FIELD])}) ?:"
 LIKE_AN_ENTRY = r"[\w ]+(:\S|[<>=≥≤]+ ?\d)|((?i:icd)\S* )?\w?\d[\w.-]*$"
-KEPT_COMMA = "\x1f"
+KEPT_COMMA, LAST_CHARACTER = "\x1f", "\U0010ffff"
 EXAMPLE = "as in [icd9:428,icd10:I60-I64,drug:metformin,measurement:hba1c>=6.5]"
 
 
@@ -61,7 +61,9 @@ class Entry:
         """Raises ValueError with what is wrong."""
         plain = " ".join(unicodedata.normalize("NFKC", text).replace("≥", ">=").replace("≤", "<=").lower().split())
         system, colon, code = (part.strip() for part in plain.partition(":"))
-        system = SPELLINGS.get(squeezed := re.sub(r"[-_ ]", "", system), squeezed if squeezed in ICD_STARTS else system)
+        if system.startswith("icd"):
+            system = re.sub(r"[-_ ]", "", system)
+        system = SPELLINGS.get(system, system)
         bounded = BOUNDED.fullmatch(code if colon else plain)
         if bounded and (system == FIELD or not colon):
             name = code_of(FIELD, bounded["name"]) if colon else field_of(bounded["name"])
@@ -94,8 +96,9 @@ class Entry:
 
     def among(self, ordered: Array) -> slice:
         """Where its codes lie in these, which are in text order."""
-        # The words of a result follow a space, which sorts before the character that ends a whole code here.
-        after = self.last + ("\0" if self.comparison else " >" if self.is_whole else "\U0010ffff")
+        after = self.last + LAST_CHARACTER
+        if self.is_whole:  # " >" sorts just after " =", with which a test's results in words go on
+            after = self.last + ("\0" if self.comparison else " >")
         return slice(*np.searchsorted(ordered, np.array([self.first, after], object)))
 
 

@@ -70,8 +70,9 @@ class Admission(EventForecast):
     def next_outcome(self, records: Records, anchors: Anchors) -> Array:
         visits = records.visits
         counts = visits.inpatient & ~visits.planned if self.unplanned else visits.inpatient
-        # An admission that is only a date lies after a clock time of that day, unless that is in the stay itself.
+        # An admission that is only a date counts from the end of its day, or of the stay if that is earlier.
         began = np.fmin(known_at(visits.admitted), known_at(visits.discharged))
+        # So the anchor's own admission may seem to follow it.
         after = np.maximum(anchors.time, began[anchors.visit])
         return next_times(anchors.patient, after, visits.patient[counts], began[counts])
 
