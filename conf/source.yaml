@@ -13,7 +13,7 @@ pad_codes: false # true restores the leading zeros of ICD-9 codes
 require_visit_id: null # true leaves out the events that name no visit
 max_visits: 100 # a sample reads its latest visits, up to this many
 max_vocabulary: 20000 # the commonest tokens are kept, up to this many
-fold: 0 # which of ten folds is tested, 0 to 9; the next validates
+fold: 0 # which of ten folds is tested, 0 to 9; the next validates. none gives a final model, and tests nobody
 split_seed: 0 # for dealing patients into folds
 splits: null # a file of patient_id and split, in place of folds
 test_after: null # a date; patients first seen after it are tested

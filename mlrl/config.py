@@ -52,7 +52,14 @@ def shareable_settings(config: Mapping[str, Any], prefix: str = "") -> dict[str,
 
 def without_files(settings: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     """A Settings object as JSON values. Of a file, or a frame in its place, they say only that there was one."""
-    return {key: A_FILE if _is_file(key, value) else to_jsonable_python(value) for key, value in settings}
+    return {key: _without_file(key, value) for key, value in settings}
+
+
+def _without_file(key: str, value: Any) -> Any:
+    if _is_file(key, value):
+        return A_FILE
+    plain = to_jsonable_python(value)
+    return without_files(plain.items()) if isinstance(plain, dict) else plain
 
 
 def _is_file(key: str, value: Any) -> bool:
@@ -82,7 +89,7 @@ def nested(settings: Mapping[str, Any]) -> dict[str, Any]:
     return tree
 
 
-def data_settings(settings: Mapping[str, Any], fold: int) -> dict[str, Any]:
+def data_settings(settings: Mapping[str, Any], fold: int | str) -> dict[str, Any]:
     """The `data.` keys among a run's `shareable_settings`, with its fold."""
     return {key: value for key, value in settings.items() if key.startswith("data.")} | {"data.fold": fold}
 

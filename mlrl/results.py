@@ -18,7 +18,7 @@ class Identity(Fingerprints):
     """What makes two runs the same run."""
 
     seed: int
-    fold: int
+    fold: int | str  # "none" for a final model
     settings: dict[str, Any]  # by dotted key, free of paths
 
 
@@ -47,7 +47,21 @@ class Evaluation(Assessment):
     val: Metrics | None  # None for an external validation
 
 
-class Result(Identity, Evaluation):
+class MemberResult(TypedDict):
+    member: str
+    weight: float
+    auroc: float  # out of fold, over the training and validation samples
+    converged: bool
+
+
+class Training(TypedDict):
+    epochs: int  # 0 for a model that is fitted in one call
+    best_epoch: int
+    converged: bool
+    members: NotRequired[list[MemberResult]]  # of an ensemble
+
+
+class Result(Identity, Training, Evaluation):
     format: int
     external: NotRequired[bool]
     model: str
@@ -56,9 +70,6 @@ class Result(Identity, Evaluation):
     question: NotRequired[str]  # in one sentence; format 1 has it only in cohort.json
     synthetic: bool
     private: bool  # whether its figures describe so few real patients that they must not be shared
-    epochs: int
-    best_epoch: int
-    converged: bool
     training_seconds: float
     versions: dict[str, str]
 

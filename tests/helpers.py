@@ -18,7 +18,7 @@ from mlrl.training.callbacks import LastCheckpoint
 ROOT = Path(__file__).parent.parent
 TRAIN = [sys.executable, str(ROOT / "train.py")]
 MODELS = sorted(path.stem for path in (CONF / "model").glob("*.yaml"))
-NEURAL_MODELS = [name for name in MODELS if name not in ("lr", "lightgbm")]
+NEURAL_MODELS = [name for name in MODELS if name not in ("lr", "lightgbm", "ensemble")]
 CAUSE = "icd9:428"
 SMALL = {"width": 16, "hidden": 8, "attention_width": 8, "heads": 2, "pretraining_epochs": 2, "min_data_in_leaf": 10}
 
@@ -84,8 +84,15 @@ def quick(model, epochs=6):
     own = config_of(f"model={model}")["model"]
     sizes = SMALL | ({"width": 64} if model == "deep_patient" else {})
     shrunk = [f"model.{key}={value}" for key, value in sizes.items() if key in own]
+    if model == "ensemble":
+        shrunk = ["model.members=[mlp,lr]", "model.folds=2", "+model.member_keys.mlp.model.width=16"]
     fast = ["optimizer.learning_rate=0.02", "optimizer.batch_size=100", f"trainer.max_epochs={epochs}"]
     return [f"model={model}", *shrunk, *fast, "logger=csv", "trainer=cpu"]
+
+
+def as_saved(run):
+    """The predictions that the saved model made. An ensemble's for validation are out of fold."""
+    return run.predictions.query("split == 'test'") if "members" in run.result else run.predictions
 
 
 def planted_table(patients=700, seed=0, prefix="planted-id-"):

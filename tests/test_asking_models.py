@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from extracts import planted_extract, write_extract
-from helpers import MODELS, interrupt, planted_table, quick
+from helpers import MODELS, as_saved, interrupt, planted_table, quick
 
 from mlrl import api
 from mlrl.errors import MlrlError
@@ -43,8 +43,8 @@ def on_a_date(tmp_path_factory):
 def test_every_model_trains_within_a_stay_and_scores_as_it_was_tested(hospital_files, tmp_path, model):
     run = api.train(*hospital_files, *AT_ADMISSION, *quick(model, 1), out=tmp_path)
     risks = api.load(run).predict(with_deaths_in_hospital(400))
-    both = run.predictions.merge(risks, on=["patient_id", "visit_id", "time"])
-    assert len(both) == len(run.predictions)
+    both = as_saved(run).merge(risks, on=["patient_id", "visit_id", "time"])
+    assert len(both) == len(as_saved(run))
     assert both["probability_x"].to_numpy() == pytest.approx(both["probability_y"].to_numpy(), abs=1e-4)
 
 

@@ -3,13 +3,15 @@
 import json
 import tarfile
 
+import helpers
 import pandas as pd
 import pytest
-from helpers import MODELS, ROOT
+from helpers import ROOT
 
 from mlrl import api
 from mlrl.stored import read_result, read_run
 
+MODELS = [name for name in helpers.MODELS if name != "ensemble"]  # those of 0.1.0
 INTERRUPTED = [
     "mlrl-1", "retain-2", "bilstm_att-1", "mlp-3", "transformer-1", "mlrl_plus-2",
     "med2vec-1", "med2vec-2", "med2vec-3", "deep_patient-6", "deep_patient-7",

@@ -15,6 +15,7 @@ from pytorch_lightning.tuner import Tuner
 from sklearn.metrics import average_precision_score, f1_score, log_loss, roc_auc_score
 
 from mlrl import api
+from mlrl.cohort.splits import VAL
 
 QUIET = {"accelerator": "cpu", "enable_progress_bar": False, "enable_model_summary": False}
 
@@ -53,7 +54,10 @@ def test_a_stock_trainer_fits_tests_predicts_and_reloads(name, data):
 
     (tested,) = trainer.test(model, data, verbose=False)
     probability, label = torch.cat(trainer.predict(model, data)).numpy(), data.table("test")["label"]
-    threshold = np.sort(scores(model, data.val))[-data.val.label.sum()]
+    held_out, val = model.held_out_logits(data), scores(model, data.val)
+    if held_out is not None:
+        val = held_out[data.cohort.rows(VAL)].float().double().sigmoid().numpy()
+    threshold = np.sort(val)[-data.val.label.sum()]
     assert tested == pytest.approx(
         {
             "test_auroc": roc_auc_score(label, probability),
@@ -64,7 +68,7 @@ def test_a_stock_trainer_fits_tests_predicts_and_reloads(name, data):
         abs=1e-5,
     )
     assert tested["test_auroc"] > 0.8
-    assert fitted["val_f1"] == pytest.approx(f1_score(data.val.label, scores(model, data.val) >= threshold), abs=1e-6)
+    assert fitted["val_f1"] == pytest.approx(f1_score(data.val.label, val >= threshold), abs=1e-6)
 
     trainer.save_checkpoint("saved.ckpt")
     reloaded = type(model).load_from_checkpoint("saved.ckpt")

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import CAUSE, MODELS, cohort_of, planted_table, quick, table_overrides
+from helpers import CAUSE, MODELS, NEURAL_MODELS, as_saved, cohort_of, planted_table, quick, table_overrides
 from test_formulas import padded
 
 from mlrl import api
@@ -45,7 +45,7 @@ def test_a_copied_model_folder_reproduces_the_runs_predictions(trained, model, p
     shutil.copytree(trained(model).folder / "model", tmp_path / "copy")
     out = tmp_path / "risks.parquet"
     mlrl("predict", f"run={tmp_path / 'copy'}", *table_overrides(planted_file), "at=every_visit", f"out={out}")
-    expected = pd.read_parquet(trained(model).folder / "predictions.parquet")
+    expected = as_saved(trained(model))
     joined = expected.merge(pd.read_parquet(out), on=["patient_id", "visit_id"])
     assert len(joined) == len(expected)
     assert np.abs(joined["probability_x"] - joined["probability_y"]).max() < 1e-5
@@ -60,7 +60,7 @@ def test_explanations_rank_the_planted_cause_first(trained, model):
 @every_model
 def test_it_gives_vectors_or_says_that_it_has_none(trained, model):
     loaded, frame = api.load(trained(model).folder), planted_table(5, seed=1)
-    if model in ("lr", "lightgbm"):
+    if model not in NEURAL_MODELS:
         with pytest.raises(api.MlrlError, match="learns no patient"):
             loaded.embed(frame)
     else:

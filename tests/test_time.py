@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import MODELS, planted_table, quick, samples_of, table_cohort
+from helpers import MODELS, as_saved, planted_table, quick, samples_of, table_cohort
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -121,7 +121,7 @@ def test_labels_a_day_and_a_thousand_days_after_a_discharge_get_their_own_scores
     predictions = run.predictions
     assert predictions.groupby("patient_id")["time"].diff().dropna().dt.days.eq(999).all()
 
-    late = predictions.query("label == 0").iloc[0]
+    late = as_saved(run).query("label == 0").iloc[0]
     risks = api.load(run).predict(table, at=late["time"].date()).set_index("patient_id")
     if table.loc[table["patient_id"] == late["patient_id"], "death_date"].isna().all():
         assert risks.loc[late["patient_id"], "probability"] == pytest.approx(late["probability"], abs=1e-5)

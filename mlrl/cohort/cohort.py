@@ -1,6 +1,7 @@
 """A cohort: records, a task's samples, the split of the patients and the tokenizer fitted on the training ones."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import get_args
 
 import numpy as np
@@ -31,7 +32,7 @@ class Cohort:
     settings: CohortSettings
     samples: Samples
     split: Array  # of each patient
-    training_steps: Array  # a mask of the steps that anything may be fitted on
+    learnable_steps: Array  # a mask of the steps that may be learned from, if their patient is a training patient
     tokenizer: Tokenizer
     tokens: VisitTokens
     metadata: Metadata  # the source's, with this cohort's exclusions added
@@ -39,6 +40,15 @@ class Cohort:
     @property
     def vocabulary(self) -> Vocabulary:
         return self.tokenizer.vocabulary
+
+    @cached_property
+    def training_steps(self) -> Array:
+        """A mask of the steps that anything may be fitted on."""
+        return self.learnable_steps & (self.split[self.tokens.steps.patient] == TRAIN)
+
+    @property
+    def held_out_splits(self) -> tuple[int, ...]:
+        return (VAL,) if self.settings.fold == "none" else (VAL, TEST)
 
     @property
     def training_visits(self) -> Array:
@@ -56,7 +66,7 @@ class Cohort:
 
     @property
     def is_smoke_test(self) -> bool:
-        return min(*self.patients_by_outcome(VAL), *self.patients_by_outcome(TEST)) < SMOKE_TEST_PATIENTS
+        return min(min(self.patients_by_outcome(split)) for split in self.held_out_splits) < SMOKE_TEST_PATIENTS
 
     def patient_count(self, split: int) -> int:
         return len(np.unique(self.samples.patient[self.rows(split)]))
@@ -68,8 +78,8 @@ class Cohort:
                 f"\n  {self.metadata.excluded[reason]:,} {reason}" for reason, _ in self.metadata.flow[1:]
             )
             raise MlrlError(f"task={self.task.name} finds no sample in this data. Left out:{reasons}")
-        for split, name in enumerate(SPLIT_NAMES):
-            positive, negative = self.patients_by_outcome(split)
+        for split in (TRAIN, *self.held_out_splits):
+            name, (positive, negative) = SPLIT_NAMES[split], self.patients_by_outcome(split)
             if not (positive and negative):
                 raise MlrlError(
                     f"The {name} split has {positive} patients with a positive sample and {negative} with a negative "
@@ -105,19 +115,22 @@ def build_cohort(records: Records, task: Task, source: Source, settings: CohortS
     selection = tokenizer.select(records, source.icd_map, metadata, samples)
     steps = selection.steps
     split = split_patients(records, samples, settings, source.encoding, metadata)
-    training_steps = split[steps.patient] == TRAIN
+    learnable = np.ones(len(steps), bool)
     left_out = {"samples of patients who are in no split": split[samples.patient] == LEFT_OUT}
     if settings.test_after:
         cutoff = np.datetime64(settings.test_after)
         late = (split[samples.patient] != TEST) & (day_of(samples.closes) >= cutoff)
         left_out["training and validation forecasts whose window had not closed by data.test_after"] = late
-        training_steps &= (day_of(steps.ended) < cutoff) & ~steps.from_visits(records.open_stays)
+        learnable = (day_of(steps.ended) < cutoff) & ~steps.from_visits(records.open_stays)
     samples = samples.take(apply_exclusions(metadata, np.ones(len(samples), bool), left_out.items()))
-    training = samples.take(split[samples.patient] == TRAIN)
+    training, training_steps = (
+        samples.take(split[samples.patient] == TRAIN),
+        learnable & (split[steps.patient] == TRAIN),
+    )
     tokenizer, tokens = tokenizer.fit(
         selection, training_steps, steps.days_since(training), settings.max_vocabulary, metadata
     )
-    cohort = Cohort(records, task, settings, samples, split, training_steps, tokenizer, tokens, metadata)
+    cohort = Cohort(records, task, settings, samples, split, learnable, tokenizer, tokens, metadata)
     _check_inputs(cohort)
     metadata.notes += giveaways(tokens, training, tokenizer.reach)
     return cohort

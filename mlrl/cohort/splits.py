@@ -1,9 +1,10 @@
 """Dealing patients, never samples, into training, validation and test."""
 
 from datetime import date
+from typing import Any, Literal
 
 import numpy as np
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt, field_validator
 
 from mlrl.arrays import Array, earliest_by
 from mlrl.cohort.samples import Samples
@@ -25,10 +26,24 @@ class CohortSettings(Settings):
 
     max_visits: int = Field(default=100, gt=0, le=2_000)
     max_vocabulary: PositiveInt = 20_000
-    fold: int = Field(default=0, ge=0, lt=FOLDS)
+    fold: int | Literal["none"] = 0
     split_seed: NonNegativeInt = 0
     splits: UserPath | None = None
     test_after: date | None = None
+
+    @field_validator("fold", mode="before")
+    @classmethod
+    def _one_of_the_folds(cls, fold: Any) -> Any:
+        if is_final(fold):
+            return "none"
+        if str(fold) not in map(str, range(FOLDS)):
+            raise ValueError(f"give a fold from 0 to {FOLDS - 1}, or none for a final model")
+        return fold
+
+
+def is_final(fold: Any) -> bool:
+    """Whether data.fold asks for a model with no test patients."""
+    return str(fold).lower() == "none"
 
 
 def split_patients(
@@ -37,31 +52,56 @@ def split_patients(
     """Each patient's split: TRAIN, VAL, TEST or LEFT_OUT. Folds get equal shares of each outcome."""
     if settings.splits and settings.test_after:
         raise MlrlError("data.splits and data.test_after each decide who is tested. Set only one.")
-    group = np.full(len(records.patients), 2)
-    group[samples.patient] = 1
-    group[samples.patient[samples.label]] = 0
+    if settings.test_after and settings.fold == "none":
+        raise MlrlError("data.fold=none tests nobody, so data.test_after has no use. Leave it out.")
+    group, chosen = _outcome_groups(samples, len(records.patients)), 0 if settings.fold == "none" else settings.fold
     if settings.splits:
         split = _from_file(records, settings, encoding, tally)
     elif settings.test_after:
         split = _by_date(records, samples, settings.test_after)
     else:
         fold = _deal(group, settings.split_seed)
-        return np.select([fold == settings.fold, fold == (settings.fold + 1) % FOLDS], [TEST, VAL], TRAIN)
-    if (split == VAL).any() and (settings.fold or settings.split_seed):
+        split = np.select([fold == chosen, fold == (chosen + 1) % FOLDS], [TEST, VAL], TRAIN)
+    if settings.splits and (split == VAL).any() and (chosen or settings.split_seed):
         raise MlrlError("data.splits names the validation patients, so data.fold and data.split_seed have no use.")
-    if not (split == VAL).any():
+    if settings.fold == "none":
+        split[split == TEST] = TRAIN
+    if (settings.splits or settings.test_after) and not (split == VAL).any():
         training = np.flatnonzero(split == TRAIN)
-        split[training[_deal(group[training], settings.split_seed) == settings.fold]] = VAL
+        split[training[_deal(group[training], settings.split_seed) == chosen]] = VAL
     return split
 
 
-def _deal(group: Array, seed: int) -> Array:
+def inner_splits(split: Array, samples: Samples, folds: int, seed: int) -> list[Array]:
+    """As many splits, in each of which another share of the training and validation patients validates."""
+    pooled = np.flatnonzero((split == TRAIN) | (split == VAL))
+    fold = _deal(_outcome_groups(samples, len(split))[pooled], seed, folds)
+    splits = [split.copy() for _ in range(folds)]
+    for number, inner in enumerate(splits):
+        inner[pooled] = np.where(fold == number, VAL, TRAIN)
+        if len(np.unique(samples.label[inner[samples.patient] == VAL])) < 2:
+            raise MlrlError(
+                f"With model.folds={folds}, a fold of the training and validation patients lacks one of the outcomes. "
+                "Use fewer folds, or a single model."
+            )
+    return splits
+
+
+def _outcome_groups(samples: Samples, patient_count: int) -> Array:
+    """0 for a patient with a positive sample, 1 for one with only negatives, and 2 for one with none."""
+    group = np.full(patient_count, 2)
+    group[samples.patient] = 1
+    group[samples.patient[samples.label]] = 0
+    return group
+
+
+def _deal(group: Array, seed: int, folds: int = FOLDS) -> Array:
     """Patients are in id order, so the folds do not depend on the order of the rows."""
     shuffled = np.random.default_rng(seed).permutation(len(group))
     fold = np.empty(len(group), np.int64)
     for kind in range(3):
         members = shuffled[group[shuffled] == kind]
-        fold[members] = np.arange(len(members)) % FOLDS
+        fold[members] = np.arange(len(members)) % folds
     return fold
 
 

@@ -7,13 +7,11 @@ import pandas as pd
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue
 
-from mlrl.cohort.code_entries import entries_of
-from mlrl.cohort.code_sets import keys_in
 from mlrl.cohort.cohort import Cohort, build_cohort
 from mlrl.cohort.splits import CohortSettings
 from mlrl.cohort.tasks import build_task
+from mlrl.commands.resolving import with_code_lists, with_members
 from mlrl.errors import MlrlError
-from mlrl.registry import TASKS
 from mlrl.sources import build_source, read_records
 from mlrl.sources.records import Records
 from mlrl.sources.source import Source
@@ -30,19 +28,11 @@ def plain(config: DictConfig) -> dict[str, Any]:
         values = cast(dict[str, Any], OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
     except MissingMandatoryValue as error:
         raise MlrlError(f"This command needs {error.full_key}=... See --help.") from None
-    return values | ({"task": _with_code_lists(values["task"])} if values.get("task") else {})
-
-
-def _with_code_lists(task: dict[str, Any]) -> dict[str, Any]:
-    """With its entries in place of each code set's file, so that a run keeps its question whatever becomes of that."""
-    lists = {}
-    for key in (key for key in keys_in(TASKS[task["name"]]) if task.get(key)):
-        try:
-            lists[key] = list(entries_of(task[key]))
-        except ValueError as error:
-            subject = f"task.{key}={task[key]}" if isinstance(task[key], str) else f"task.{key}"
-            raise MlrlError(f"{subject}: {error}.") from None
-    return task | lists
+    if values.get("task"):
+        values["task"] = with_code_lists(values["task"])
+    if "member_keys" in (values.get("model") or {}):
+        values["model"] = with_members(values["model"], values["optimizer"])
+    return values
 
 
 def source_keys(data: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """The LightningDataModule, which serves a cohort's samples as batches."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, Protocol, runtime_checkable
 
@@ -24,6 +24,9 @@ from mlrl.errors import MlrlError
 # What a model trains on: the task's samples, `whole_histories` or `every_visit`.
 Reads = Literal["samples", "histories", "visits"]
 BatchSampler = ShuffledBatches | OrderedBatches
+# How often an epoch of `every_visit` may read each training step: for the task's samples, other stays and other visits.
+READS_PER_STEP = (4, 2, 1)
+FEW_STEPS = 50_000  # smaller cohorts are allowed as much work as one of this size
 
 
 @runtime_checkable
@@ -35,14 +38,18 @@ class ChoosesTrainingData(Protocol):
 class CohortDataModule(LightningDataModule):
     """Every loader yields a `Batch`. `predict_dataloader` serves the test samples, in the order of `table("test")`."""
 
-    def __init__(self, cohort: Cohort, batch_size: int, seed: int) -> None:
+    def __init__(self, cohort: Cohort, batch_size: int, seed: int, store: EncodedVisits | None = None) -> None:
         super().__init__()
         self.cohort = cohort
         self.batch_size = batch_size
         self.seed = seed
-        self.store = EncodedVisits.encode(cohort.tokens, cohort.tokenizer)
+        self.store = store or EncodedVisits.encode(cohort.tokens, cohort.tokenizer)
         self.train = self._histories(TRAIN)
         self.val = self._histories(VAL)
+
+    def with_split(self, split: Array, seed: int) -> "CohortDataModule":
+        """The same samples and tokens, with the patients dealt in another way."""
+        return CohortDataModule(replace(self.cohort, split=split), self.batch_size, seed, self.store)
 
     @cached_property
     def test(self) -> Histories:
@@ -94,22 +101,34 @@ class CohortDataModule(LightningDataModule):
 
     def training_loader(self, reads: Reads, in_parts: bool) -> DataLoader[Any]:
         """With `in_parts`, a batch whose activations would take too much memory comes as a list of batches."""
-        histories = self.train
+        histories, chance = self.train, None
         if reads == "histories":
             histories = self.whole_histories()
         elif reads == "visits":
             histories = self.every_visit()
-        sampler = ShuffledBatches(histories, self.batch_size, self.seed, *self._process)
+            chance = self._chances(histories)
+        sampler = ShuffledBatches(histories, self.batch_size, self.seed, *self._process, chance)
         return self._loader(histories, sampler, in_parts)
 
     def val_dataloader(self) -> DataLoader[Any]:
         return self._loader(self.val, OrderedBatches(self.val, *self._process))
 
     def test_dataloader(self) -> DataLoader[Any]:
+        if TEST not in self.cohort.held_out_splits:
+            raise MlrlError("data.fold=none has no test patients. Score others with api.calibrate(model, data).")
         return self._loader(self.test, OrderedBatches(self.test, *self._process))
 
     def predict_dataloader(self) -> DataLoader[Any]:
         return self.test_dataloader()
+
+    def _chances(self, histories: Histories) -> Array:
+        """Of each of `every_visit` to be drawn for an epoch, so that the work does not grow with visits squared."""
+        assert histories.targets is not None
+        is_stay = self.cohort.records.visits.inpatient[self.store.steps.visit[histories.last]]
+        kind = np.select([~np.isnan(histories.targets[:, 0]), is_stay], [0, 1], 2)
+        steps_read = np.bincount(kind, histories.lengths, len(READS_PER_STEP))
+        allowed = np.multiply(READS_PER_STEP, max(self.cohort.training_steps.sum(), FEW_STEPS))
+        return (allowed / np.maximum(steps_read, allowed))[kind]
 
     def _histories(self, split: int) -> Histories:
         samples = self.samples(split)

@@ -23,20 +23,28 @@ class ShuffledBatches(DistributedSampler[Array]):
     divided among the processes.
     """
 
-    def __init__(self, histories: Histories, batch_size: int, seed: int, rank: int, processes: int) -> None:
+    def __init__(
+        self, histories: Histories, batch_size: int, seed: int, rank: int, processes: int, chance: Array | None = None
+    ) -> None:
+        """`chance` is each sample's to be drawn for an epoch. Every epoch has the same number of batches."""
         super().__init__(histories, processes, rank, seed=seed)
         self.batch_size = batch_size
-        starts_run = rank_in_run(histories.store.steps.patient[histories.last]) % SAMPLES_KEPT_TOGETHER == 0
-        self.run_of_sample = np.cumsum(starts_run) - 1
+        self.patient = histories.store.steps.patient[histories.last]
+        self.chance = None if chance is None or (chance == 1).all() else chance
 
     def __len__(self) -> int:
-        samples = len(self.run_of_sample)
+        samples = len(self.patient) if self.chance is None else int(self.chance.sum())
         wanted = -(-samples // self.batch_size)
         return max(min(wanted, samples // self.num_replicas), 1)  # every process gets a sample of every batch
 
     def __iter__(self) -> Iterator[Array]:
-        place_of_run = np.random.default_rng([self.seed, self.epoch]).permutation(self.run_of_sample[-1] + 1)
-        order = np.argsort(place_of_run[self.run_of_sample], kind="stable")
+        rng, drawn = np.random.default_rng([self.seed, self.epoch]), np.arange(len(self.patient))
+        if self.chance is not None:
+            # Systematic sampling, which draws the expected number, and spreads a patient's draws over their history.
+            drawn = np.flatnonzero(np.diff(np.floor(np.cumsum(self.chance) + rng.random()), prepend=0))
+        run_of_sample = np.cumsum(rank_in_run(self.patient[drawn]) % SAMPLES_KEPT_TOGETHER == 0) - 1
+        place_of_run = rng.permutation(run_of_sample[-1] + 1)
+        order = drawn[np.argsort(place_of_run[run_of_sample], kind="stable")]
         for rows in np.array_split(order, len(self)):
             yield np.array_split(rows, self.num_replicas)[self.rank]
 

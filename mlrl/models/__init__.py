@@ -6,7 +6,7 @@ from typing import Any
 from mlrl.cohort.vocabulary import Vocabulary
 from mlrl.errors import MlrlError, Settings
 from mlrl.models.base import Model, OptimizerSettings
-from mlrl.models.exact import ExactModel
+from mlrl.models.exact import FittedAtOnce
 from mlrl.models.neural import NeuralModel
 from mlrl.registry import MODELS
 
@@ -22,7 +22,7 @@ def build_model(
     settings = dict(config)
     name = settings.pop("name", None)
     kind = MODELS[name]
-    if not (isinstance(kind, type) and issubclass(kind, NeuralModel | ExactModel)):
+    if not (isinstance(kind, type) and issubclass(kind, NeuralModel | FittedAtOnce)):
         raise MlrlError(f"model={name} must be a subclass of api.EncoderModel, api.SklearnModel or their bases.")
     if not issubclass(kind.Settings, Settings):
         raise MlrlError(f"The Settings of model={name} must be a subclass of api.Settings.")

@@ -106,7 +106,18 @@ class Model(LightningModule):
         """A short cut for explanations, for a model that would be slow to encode a visit again for each code."""
         return None
 
+    def held_out_logits(self, data: CohortDataModule) -> Tensor | None:
+        """For a model that also learns from the validation patients: a score that each sample had no part in.
+
+        It has one for each of the cohort's samples, and NaN for those of the test patients.
+        """
+        return None
+
     # Validation, test and prediction.
+
+    def validation_logits(self, batch: Batch) -> Tensor:
+        """[B, T] for a batch of the validation samples."""
+        return self(batch).logits.float()
 
     def _check_batch(self, batch: Any, *_: Any, **__: Any) -> None:
         first = batch[0] if isinstance(batch, list) else batch
@@ -125,7 +136,7 @@ class Model(LightningModule):
         self._scored.clear()
 
     def validation_step(self, batch: Batch, batch_idx: int = 0, dataloader_idx: int = 0) -> None:
-        self._scored.setdefault(dataloader_idx, []).append((self(batch).logits.float(), batch.targets))
+        self._scored.setdefault(dataloader_idx, []).append((self.validation_logits(batch), batch.targets))
 
     def on_validation_epoch_end(self) -> None:
         for suffix, logits, targets in self._gathered():
@@ -135,13 +146,13 @@ class Model(LightningModule):
         self._scored.clear()
 
     def test_step(self, batch: Batch, batch_idx: int = 0, dataloader_idx: int = 0) -> None:
-        Model.validation_step(self, batch, batch_idx, dataloader_idx)
+        self._scored.setdefault(dataloader_idx, []).append((self(batch).logits.float(), batch.targets))
 
     def on_test_epoch_end(self) -> None:
         """The threshold comes from the validation samples, never from the test's. Without them it is a fixed one."""
         threshold, data = fixed_threshold(self.hparams["threshold"]), self.datamodule
         if data:
-            logits = torch.cat([self(self.on_device(batch)).logits.float() for batch in data.val.batches()])
+            logits = torch.cat([self.validation_logits(self.on_device(batch)) for batch in data.val.batches()])
             threshold = self._threshold(logits, torch.as_tensor(data.val.targets))
         for suffix, logits, targets in self._gathered():
             self._log_metrics("test", suffix, logits, targets, threshold)

@@ -19,26 +19,48 @@ from mlrl.models.layers import absence
 from mlrl.models.number_features import NUMBERS, informative_numbers, number_features
 
 
-class ExactModel(Model):
-    """A subclass implements `fit` and `log_odds`, and keeps what it learns in its state dict.
+class FittedAtOnce(Model):
+    """Its `fit` needs no Trainer. Under one, `Trainer.fit` calls it, validates once and ends."""
 
-    `fit` needs no Trainer. Under one, `Trainer.fit` calls it, validates once and ends.
-    """
+    def __init__(self, settings: Any, vocabulary: Vocabulary) -> None:
+        super().__init__(settings, vocabulary)
+        self.automatic_optimization = False
+
+    def fit(self, data: CohortDataModule) -> None:
+        raise NotImplementedError
+
+    def not_fitted(self) -> MlrlError:
+        return MlrlError(f"{type(self).__name__} has not been fitted. Call its fit(data) first.")
+
+    def setup(self, stage: str) -> None:
+        if stage == "fit":
+            if self.datamodule is None:
+                raise MlrlError(f"{type(self).__name__} is fitted on all samples at once. Give fit the datamodule.")
+            self.check_vocabulary(self.datamodule.vocabulary.digest)
+            self.fit(self.datamodule)
+
+    def configure_optimizers(self) -> None:
+        return None
+
+    def training_step(self, batch: Batch, batch_idx: int = 0) -> None:
+        placeholder: Any = self.optimizers()
+        placeholder.step()  # it changes nothing, but Lightning saves no checkpoint before a step
+        self.trainer.should_stop = True
+
+
+class ExactModel(FittedAtOnce):
+    """A subclass implements `fit` and `log_odds`, and keeps what it learns in its state dict."""
 
     reads_last_visit = True
     used_numbers: Tensor
 
     def __init__(self, settings: Any, vocabulary: Vocabulary) -> None:
         super().__init__(settings, vocabulary)
-        self.automatic_optimization = False
         quantities = len(vocabulary.normal_scores)
         self.register_buffer("used_numbers", torch.ones(quantities, len(NUMBERS), dtype=torch.bool), quantities > 0)
 
     def initialise(self, data: CohortDataModule) -> None:
         self.used_numbers.copy_(torch.from_numpy(informative_numbers(data.train, self.vocabulary)))
-
-    def fit(self, data: CohortDataModule) -> None:
-        raise NotImplementedError
 
     def log_odds(self, features: sparse.csr_matrix) -> Array:
         """[B] from `features`."""
@@ -58,24 +80,6 @@ class ExactModel(Model):
         """The `features` of a whole split."""
         return stacked(histories, self.features)
 
-    def not_fitted(self) -> MlrlError:
-        return MlrlError(f"{type(self).__name__} has not been fitted. Call its fit(data) first.")
-
     def forward(self, batch: Batch) -> Output:
         logit = torch.from_numpy(np.asarray(self.log_odds(self.features(batch))))
         return Output(logit.to(batch.targets)[:, None])
-
-    def setup(self, stage: str) -> None:
-        if stage == "fit":
-            if self.datamodule is None:
-                raise MlrlError(f"{type(self).__name__} is fitted on all samples at once. Give fit the datamodule.")
-            self.check_vocabulary(self.datamodule.vocabulary.digest)
-            self.fit(self.datamodule)
-
-    def configure_optimizers(self) -> None:
-        return None
-
-    def training_step(self, batch: Batch, batch_idx: int = 0) -> None:
-        placeholder: Any = self.optimizers()
-        placeholder.step()  # it changes nothing, but Lightning saves no checkpoint before a step
-        self.trainer.should_stop = True

@@ -111,6 +111,7 @@ def _own_interval(result: Result) -> list[float]:
 def cautions(results: Sequence[Result]) -> list[str]:
     """The sentences that must stand beside the figures of these runs."""
     unconverged = sorted({result["model"] for result in results if not result["converged"]})
+    is_final = all(result["fold"] == "none" for result in results)
     notes = {
         "Synthetic data: these figures say nothing about real patients.": any(
             result["synthetic"] for result in results
@@ -120,7 +121,8 @@ def cautions(results: Sequence[Result]) -> list[str]:
         "Private: these figures may describe fewer than 11 patients, so their files are not to be shared.": any(
             result["private"] for result in results
         ),
-        "Validation figures: the test patients were not read.": not results[0]["test"],
+        "Validation figures: the test patients were not read.": not results[0]["test"] and not is_final,
+        "A final model has no test patients. Report the test figures of the study's other runs.": is_final,
         f"Not converged, as training ended while it could still improve: {', '.join(unconverged)}.": unconverged,
     }
     return [note for note, applies in notes.items() if applies]

@@ -85,7 +85,11 @@ def result_text(result: Result) -> str:
     epochs = f", best epoch {result['best_epoch']} of {result['epochs']}" if result["epochs"] else ""
     heading = f"{result['model']}{epochs}, threshold {result['threshold']:.3f}"
     calibration = [_calibration_text(result)] if result["test"] else []
-    return "\n".join(["", heading, table_text(result_table(result)), *calibration, *cautions([result])])
+    members = [
+        f"Member {member['member']}: weight {member['weight']:.2f}, out-of-fold AUROC {member['auroc']:.3f}."
+        for member in result.get("members", [])
+    ]
+    return "\n".join(["", heading, table_text(result_table(result)), *members, *calibration, *cautions([result])])
 
 
 def _calibration_text(result: Result) -> str:

@@ -3,7 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from mlrl.arrays import Array
+from mlrl.cohort.splits import VAL
 from mlrl.config import data_settings, without_files
 from mlrl.data.datamodule import CohortDataModule
 from mlrl.evaluation.calibration import Calibration
@@ -24,7 +27,8 @@ def calibrated(
     """
     cohort = data.cohort
     check_independence(module, data.val)
-    label, logits = data.val.label, logits_of(module, data.val)
+    rows, logits = _held_out(module, data)
+    label = cohort.samples.label[rows]
     calibration = Calibration.fit(label, logits) if platt and not cohort.is_smoke_test else Calibration()
     probability = calibration(logits)
     card = ModelCard(
@@ -39,4 +43,13 @@ def calibrated(
         conventions=cohort.metadata.conventions,
         profile=fit_profile(cohort),
     )
-    return SavedModel(card, module), probability
+    return SavedModel(card, module), probability[np.isin(rows, cohort.rows(VAL))]
+
+
+def _held_out(module: Model, data: CohortDataModule) -> tuple[Array, Array]:
+    """The samples that the module has a fair score for, which are at least the validation's, and those logits."""
+    out_of_fold = module.held_out_logits(data)
+    if out_of_fold is None:
+        return data.cohort.rows(VAL), logits_of(module, data.val)
+    rows = np.flatnonzero(~out_of_fold.isnan().numpy())
+    return rows, out_of_fold.numpy()[rows]

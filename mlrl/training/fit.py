@@ -18,7 +18,7 @@ from mlrl.data.datamodule import CohortDataModule
 from mlrl.errors import MlrlError
 from mlrl.isolation import own_trainer_state
 from mlrl.models.base import Model
-from mlrl.models.exact import ExactModel
+from mlrl.models.exact import FittedAtOnce
 from mlrl.models.neural import NeuralModel, TrainingStage
 from mlrl.training import callbacks
 from mlrl.training.checkpoints import best_checkpoint, last_checkpoint, read_checkpoint
@@ -43,7 +43,7 @@ class Fitting:
 def fit(model: Model, data: CohortDataModule, fitting: Fitting) -> Progress:
     """Leaves the model at its best epoch, ready to score."""
     progress = Progress()
-    if isinstance(model, ExactModel):
+    if isinstance(model, FittedAtOnce):
         model.fit(data)
     elif isinstance(model, NeuralModel):
         with own_trainer_state():

@@ -4,6 +4,8 @@ import sys
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self
@@ -15,7 +17,7 @@ from pytorch_lightning.loggers import Logger
 from mlrl import __version__
 from mlrl.cohort.cohort import Cohort
 from mlrl.cohort.fingerprints import fingerprints
-from mlrl.cohort.splits import TEST, VAL
+from mlrl.cohort.splits import TEST, VAL, is_final
 from mlrl.config import A_FILE, NOT_THE_JOBS, RESULT_FILE, RESULT_FORMAT, SMALLEST_GROUP, shareable_settings
 from mlrl.data.datamodule import CohortDataModule
 from mlrl.errors import MlrlError, Settings
@@ -27,14 +29,16 @@ from mlrl.isolation import own_random_state, own_trainer_state, seed_everything
 from mlrl.models import build_model
 from mlrl.models.base import Model, OptimizerSettings
 from mlrl.models.checks import check_independence
-from mlrl.models.exact import ExactModel
+from mlrl.models.ensemble import Ensemble
+from mlrl.models.exact import FittedAtOnce
 from mlrl.models.neural import NeuralModel
-from mlrl.results import Assessment, CohortDescription, Evaluation, Identity, Result
+from mlrl.results import Assessment, CohortDescription, Evaluation, Identity, Result, Training
 from mlrl.scoring.calibrate import calibrated
 from mlrl.stored import read_result
 from mlrl.training import tracking
 from mlrl.training.callbacks import users_callbacks
 from mlrl.training.checkpoints import last_checkpoint
+from mlrl.training.cross_fitting import cross_fit, cross_fit_without_a_run
 from mlrl.training.fit import Fitting, fit
 from mlrl.training.folder import claimed, is_finished
 from mlrl.training.tracking import LoggerSettings, PrivateWandbLogger
@@ -60,8 +64,11 @@ class Job(Settings):
     @classmethod
     def of(cls, config: Mapping[str, Any]) -> Self:
         values = {key: value for key, value in config.items() if key not in NOT_THE_JOBS}
+        values["test"] = values["test"] and not is_final(values["data"]["fold"])
+        # An ensemble leaves these keys null, for its members to keep their own.
+        optimizer = {key: value for key, value in values["optimizer"].items() if value is not None}
         typed = {
-            "optimizer": OptimizerSettings.parse(values["optimizer"], "optimizer"),
+            "optimizer": OptimizerSettings.parse(optimizer, "optimizer"),
             "logger": LoggerSettings.parse(values["logger"], "logger"),
         }
         return cls.parse({"settings": shareable_settings(values), **values, **typed})
@@ -75,12 +82,14 @@ class Job(Settings):
             if isinstance(model, NeuralModel):
                 check_independence(model, data.val)  # before any training is spent on it
             _check_loads_without_files(model)
+        if isinstance(model, Ensemble):
+            model.cross_fit = partial(cross_fit_without_a_run, self.trainer)
         return model
 
 
 def _check_loads_without_files(model: Model) -> None:
     """A saved model keeps no path, so its constructor may not need one."""
-    if A_FILE in model.hparams["model"].values():
+    if A_FILE in str(model.hparams["model"]):
         try:
             build_model(model.hparams["model"], model.vocabulary)
         except (OSError, MlrlError) as error:
@@ -107,20 +116,20 @@ def run_job(
     seed_everything(job.seed)
     data, callbacks = CohortDataModule(cohort, job.optimizer.batch_size, job.seed), users_callbacks(job.callbacks)
     model = job.new_model(data)
-    if callbacks and isinstance(model, ExactModel):
-        print(f"model={job.model['name']} is fitted without a Trainer, so its run has no callbacks.", file=sys.stderr)
+    if callbacks and isinstance(model, FittedAtOnce):
+        print(f"model={job.model['name']} is fitted in one call, so its run has no callbacks.", file=sys.stderr)
     if not is_first_process(job.trainer):
-        fit(model, data, Fitting(job.trainer, folder, job.optimizer.patience, callbacks))
+        _fit(model, data, Fitting(job.trainer, folder, job.optimizer.patience, callbacks))
         return None
 
     private = _describes_too_few(job, cohort)
     continues = resuming or last_checkpoint(folder).exists()
-    with claimed(folder, identity, job.model_dump(exclude={"settings"})):
+    with claimed(folder, identity, job.model_dump(exclude={"settings"}, exclude_unset=True)):
         write_json(folder / "cohort.json", description)
         write_table(folder / "splits.parquet", cohort.splits_table(), private=True)
         with _logger(job, cohort, identity, folder, group, private, continues) as logger:
             start = time.perf_counter()
-            progress = fit(
+            training = _fit(
                 model, data, Fitting(job.trainer, folder, job.optimizer.patience, callbacks, logger, private)
             )
             seconds = round(time.perf_counter() - start, 2)
@@ -133,9 +142,7 @@ def run_job(
                 **identity,
                 "synthetic": cohort.metadata.synthetic,
                 "private": private,
-                "epochs": progress.epochs,
-                "best_epoch": progress.best["epoch"] if progress.best else 0,
-                "converged": progress.has_converged(job.optimizer.patience, job.trainer.get("max_epochs")),
+                **training,
                 "training_seconds": seconds,
                 **_evaluate_and_save(job, model, data, folder),
                 "versions": versions(),
@@ -144,6 +151,19 @@ def run_job(
             if isinstance(logger, PrivateWandbLogger):
                 logger.log_result(result)
     return result
+
+
+def _fit(model: Model, data: CohortDataModule, fitting: Fitting) -> Training:
+    if isinstance(model, Ensemble):
+        members = cross_fit(model, data, replace(fitting, callbacks=(), logger=None))
+        converged = all(member["converged"] for member in members)
+        return {"epochs": 0, "best_epoch": 0, "converged": converged, "members": members}
+    progress = fit(model, data, fitting)
+    return {
+        "epochs": progress.epochs,
+        "best_epoch": progress.best["epoch"] if progress.best else 0,
+        "converged": progress.has_converged(fitting.patience, fitting.trainer.get("max_epochs")),
+    }
 
 
 def versions() -> dict[str, str]:

@@ -50,7 +50,7 @@ class WandbConfig(TypedDict):
     data: str
     task: str
     seed: int
-    fold: int
+    fold: int | str
     synthetic: bool
     comparison: str  # the same for the runs that share a table in the report
     experiment: str  # the same for those that share a row of it

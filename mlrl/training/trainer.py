@@ -113,7 +113,7 @@ def make_trainer(
 
 def _construct(arguments: Mapping[str, Any], settings: Mapping[str, Any], **ours: Any) -> Trainer:
     # Unless several processes were asked for, a launcher's other tasks are none of this run's business.
-    environment = [] if _is_launched(settings) else [LightningEnvironment()]
+    environment = [] if is_launched(settings) else [LightningEnvironment()]
     ours |= {"plugins": [SafeCheckpoints(), *environment], "enable_autolog_hparams": False}
     try:
         trainer = Trainer(**{**arguments, **ours})
@@ -122,7 +122,7 @@ def _construct(arguments: Mapping[str, Any], settings: Mapping[str, Any], **ours
         is_plain_ddp = re.fullmatch("ddp(_find_unused.*)?", strategy) or (
             strategy == "auto" and trainer.num_devices > 1
         )
-        if is_plain_ddp and not _is_launched(settings):
+        if is_plain_ddp and not is_launched(settings):
             spawning = re.sub("^(ddp|auto)", "ddp_spawn", strategy)
             trainer = Trainer(**{**arguments, **ours, "strategy": spawning})
         return trainer
@@ -132,10 +132,10 @@ def _construct(arguments: Mapping[str, Any], settings: Mapping[str, Any], **ours
 
 def is_first_process(settings: Mapping[str, Any]) -> bool:
     """Whether this process writes the run. On one device every process does, whatever rank a launcher gave it."""
-    return not _is_launched(settings) or rank_zero_only.rank == 0  # type: ignore[attr-defined]
+    return not is_launched(settings) or rank_zero_only.rank == 0  # type: ignore[attr-defined]
 
 
-def _is_launched(settings: Mapping[str, Any]) -> bool:
+def is_launched(settings: Mapping[str, Any]) -> bool:
     """Whether torchrun or Slurm has started the several processes that the trainer settings ask for."""
     one_device = settings.get("devices") == 1 and settings.get("num_nodes", 1) == 1
     several = not one_device or settings.get("strategy", "auto") != "auto"

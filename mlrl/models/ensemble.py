@@ -1,0 +1,118 @@
+"""A weighted mean of other models' log-odds. Each member is fitted once for each inner fold.
+
+training/cross_fitting.py fits it. F is the number of folds, and N that of the members.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import Field
+from scipy.optimize import minimize
+from scipy.special import expit
+from torch import Tensor, nn
+
+from mlrl import errors
+from mlrl.arrays import Array
+from mlrl.cohort.splits import VAL
+from mlrl.cohort.vocabulary import Vocabulary
+from mlrl.data.batch import Batch
+from mlrl.data.datamodule import CohortDataModule
+from mlrl.errors import MlrlError
+from mlrl.models import build_model
+from mlrl.models.base import Model, OptimizerSettings, Output
+from mlrl.models.exact import FittedAtOnce
+from mlrl.registry import MODELS
+
+PULL_TO_EQUAL = 20.0  # a ridge penalty on unequal weights, which matters only with few events
+
+
+class Member(errors.Settings):
+    """What a run of that model alone would have under `model` and `optimizer`."""
+
+    model: dict[str, Any]
+    optimizer: OptimizerSettings
+
+    def build(self, vocabulary: Vocabulary, seed: int = 0) -> Model:
+        return build_model(self.model, vocabulary, self.optimizer, seed=seed)
+
+
+@MODELS.register("ensemble")
+class Ensemble(FittedAtOnce):
+    class Settings(errors.Settings):
+        members: list[str] = Field(min_length=1)
+        folds: int = Field(ge=2, le=20)
+        member_keys: dict[str, Member]
+
+    weights: Tensor
+
+    def __init__(self, settings: Settings, vocabulary: Vocabulary) -> None:
+        super().__init__(settings, vocabulary)
+        members = [settings.member_keys[name] for name in settings.members]
+        self.fitted = nn.ModuleList(member.build(vocabulary) for member in members for _ in range(settings.folds))
+        self.register_buffer("weights", torch.zeros(len(members)))
+        # Of each sample of the cohort, from the members that never saw its patient; NaN for a test sample.
+        # These are patients' own scores, so only checkpoints keep them, and no saved model.
+        self.out_of_fold: Tensor | None = None
+        self.cross_fit: Callable[[Ensemble, CohortDataModule], object] | None = None
+
+    def fit(self, data: CohortDataModule) -> None:
+        if self.cross_fit is None:
+            raise MlrlError("An ensemble that was loaded cannot be fitted again. Make a new one with api.build_model.")
+        self.cross_fit(self, data)
+
+    def combine(self, logits: Array, label: Array) -> None:
+        """Sets the weights from every sample's out-of-fold `logits` [samples, N], which are NaN for a test sample."""
+        held_out = ~np.isnan(logits[:, 0])
+        weights = fit_weights(logits[held_out], label[held_out])
+        self.weights.copy_(torch.from_numpy(weights))
+        self.out_of_fold = torch.from_numpy(logits @ weights)
+
+    def forward(self, batch: Batch) -> Output:
+        if not self.weights.any():
+            raise self.not_fitted()
+        shares = (self.weights / self.settings.folds).repeat_interleave(self.settings.folds).tolist()  # [N * F]
+        logits = [
+            share * member(batch).logit.float() for share, member in zip(shares, self.fitted, strict=True) if share
+        ]
+        return Output(torch.stack(logits).sum(0)[:, None])
+
+    def held_out_logits(self, data: CohortDataModule) -> Tensor:
+        if self.out_of_fold is None or len(self.out_of_fold) != len(data.cohort.samples):
+            raise MlrlError(
+                "This ensemble has learned from the validation patients, and lacks their out-of-fold scores. Use the "
+                "model that was fitted, or its checkpoint, with the same datamodule."
+            )
+        return self.out_of_fold
+
+    def validation_logits(self, batch: Batch) -> Tensor:
+        data = self.datamodule
+        if data is None or batch.rows is None:  # a loader of the user's own
+            return super().validation_logits(batch)
+        rows = data.cohort.rows(VAL)[batch.rows.cpu().numpy()]
+        return self.held_out_logits(data)[rows, None].to(batch.targets)
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_save_checkpoint(checkpoint)
+        checkpoint["out_of_fold"] = self.out_of_fold
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.out_of_fold = checkpoint["out_of_fold"]
+
+
+def fit_weights(logits: Array, label: Array) -> Array:
+    """[N], none negative and with a sum of one: as in a logistic regression on `logits` [samples, N]."""
+    centred, count = logits - logits.mean(0), logits.shape[1]
+
+    def loss_and_gradient(parameters: Array) -> tuple[float, Array]:
+        weights, intercept = parameters[:-1], parameters[-1]
+        linear, spread = centred @ weights + intercept, weights - weights.mean()
+        loss = (np.logaddexp(0, linear) - label * linear).sum() + PULL_TO_EQUAL * spread @ spread / 2
+        error = expit(linear) - label
+        return loss, np.append(centred.T @ error + PULL_TO_EQUAL * spread, error.sum())
+
+    start = np.append(np.full(count, 1 / count), logits.mean())
+    bounds = [*[(0, None)] * count, (None, None)]
+    weights = minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", bounds=bounds).x[:-1]
+    return weights / weights.sum() if weights.any() else start[:-1]
