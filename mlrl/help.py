@@ -81,7 +81,7 @@ def _comments(path: Path, package: str) -> Iterator[tuple[str, str]]:
 
 def _leaves(config: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in config.items():
-        if isinstance(value, Mapping):
+        if isinstance(value, Mapping) and (value or not prefix):
             yield from _leaves(value, f"{prefix}{key}.")
         elif not (prefix and key == "name"):  # which the choice of an option sets
             yield f"{prefix}{key}", value

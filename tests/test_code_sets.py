@@ -112,7 +112,7 @@ def test_what_matches_nothing_or_only_one_revision_is_named(records):
         "\ufeffHeart failure\r\n\r\ncode;name\r\nicd9:428;Heart failure\r\n;\r\nicd10:I50;Heart failure\r\n",
         '# mine\n"icd9:428","Failure, of the heart"\n icd10:I50  # newer\nicd9:428',
         "icd9:428, icd10:I50\n",
-        "name,code,excludes\nHF,icd9:428,\nHF,icd10:I50,icd10:I10\n",
+        "name,code\nHF,icd9:428 # 3 kinds\nHF,icd10:I50\n",
     ],
 )
 def test_a_file_of_codes_is_read_as_people_save_it(tmp_path, text):
@@ -124,7 +124,14 @@ def test_a_file_loses_no_part_of_an_entry(tmp_path):
     entries = ("admission type:emergency", "measurement:calcium, total>=10.5", "measurement:neutrophils #<0.5")
     (tmp_path / "codes.txt").write_text("\n".join(entries))
     assert entries_of(str(tmp_path / "codes.txt")) == entries
-    for text, message in (("icd9 428\nicd10:I50", "needs its system"), ("measurement:k>5,5;high", "decimal point")):
+    (tmp_path / "codes.txt").write_text("condition:316139, Heart failure\ndrug:metformin # 500 mg")
+    assert entries_of(str(tmp_path / "codes.txt")) == ("condition:316139", "drug:metformin")
+    unclear = {
+        "icd9 428\nicd10:I50": "needs its system",
+        "measurement:k>5,5;high": "decimal point",
+        "name,code,excludes\nHF,icd10:I50,icd10:I10": "codes in a second column",
+    }
+    for text, message in unclear.items():
         (tmp_path / "codes.txt").write_text(text)
         with pytest.raises(ValueError, match=message):
             entries_of(str(tmp_path / "codes.txt"))

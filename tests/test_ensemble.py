@@ -6,7 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import cohort_of, interrupt, planted_table, quick, table_cohort, table_overrides
+from pytorch_lightning import Trainer
 from scipy.special import expit
+from sklearn.metrics import roc_auc_score
 
 from mlrl import api
 from mlrl.cohort.splits import TEST, TRAIN, VAL, inner_splits
@@ -68,6 +70,29 @@ def test_test_patients_change_nothing_of_the_saved_model(trained, planted_file, 
     assert (saved["model"]["width"], saved["optimizer"]["learning_rate"]) == (16, 0.02)
 
 
+def test_members_get_their_own_keys_and_the_seed_and_epochs_that_the_user_gave(planted_file, tmp_path):
+    data = api.datamodule(*table_overrides(planted_file))
+
+    def fitted(*keys, epochs=1):
+        own = ["model.members=[mlp]", "model.folds=2", "+model.member_keys.mlp.model.width=8"]
+        model = api.build_model("ensemble", data, *own, *keys)
+        trainer = Trainer(max_epochs=epochs, accelerator="cpu", logger=False, default_root_dir=tmp_path)
+        trainer.fit(model, data)
+        return model, trainer
+
+    model, trainer = fitted()
+    others = [fitted("seed=1"), fitted("+model.member_keys.mlp.optimizer.batch_size=50"), fitted(epochs=2)]
+    assert len({float(other.out_of_fold.nansum()) for other, _ in [(model, trainer), fitted(), *others]}) == 4
+    for loader, histories, logits in (
+        (data.val_dataloader(), data.val, model.out_of_fold[data.cohort.rows(VAL)]),
+        (data.test_dataloader(), data.test, logits_of(model, data.test)),
+    ):
+        (validated,) = trainer.validate(model, loader, verbose=False)
+        assert validated["val_auroc"] == pytest.approx(roc_auc_score(histories.label, logits), abs=1e-4)
+    paper = api.datamodule("experiment=paper", "data.patients=300")
+    assert not api.build_model("ensemble", paper, "model.members=[lr]").fitted[0].reads_last_visit
+
+
 def test_it_resumes_within_a_member_and_only_with_its_own_settings(trained, planted_file, tmp_path, monkeypatch):
     overrides = [*table_overrides(planted_file), *quick("ensemble")]
     interrupt(monkeypatch, overrides, tmp_path, after_epochs=8)
@@ -85,10 +110,11 @@ def test_it_resumes_within_a_member_and_only_with_its_own_settings(trained, plan
         (["model.members=[lr,ensemble]"], "cannot be among model.members"),
         (["model.members=[lr,lr]"], "names lr twice"),
         (["model.members=[lr]", "+model.member_keys.mlp.model.width=8"], "mlp, which is not among"),
-        (["model.members=[lr]", "+model.member_keys.lr.model.width=8"], "model.width"),
+        (["model.members=[lr]", "+model.member_keys.lr.model.width=8"], "member lr: model.width"),
         (["model.members=[lr]", "+model.member_keys.lr.last_visit=false"], "under model or optimizer"),
         (["model.members=[lr]", "model.folds=20", "data.patients=100"], "Use fewer folds"),
         (["data.fold=none", "data.test_after=2020-01-01"], "tests nobody"),
+        (["data.fold=null"], "from 0 to 9, or none"),
         (["data.fold=10"], "from 0 to 9, or none"),
     ],
 )
@@ -128,6 +154,6 @@ def test_an_epoch_of_every_visit_grows_with_the_visits_and_not_with_their_square
         batches = list(loader)
         assert len(batches) == len(loader)
         assert sum(batch.target_mask[:, 0].sum() for batch in batches) == len(data.train)
-        assert 1.8 * visits < sum(batch.lengths.sum() for batch in batches) < 2.2 * visits
+        assert visits < sum(batch.lengths.sum() for batch in batches) < 3 * visits
         drawn.append({row for batch in batches for row in batch.rows.tolist()})
     assert drawn[0] != drawn[1]

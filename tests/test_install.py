@@ -31,7 +31,7 @@ def test_an_installed_copy_trains_and_predicts_outside_the_checkout(source, trai
     predictions = [["predict", f"run={run}/model", *data, "at=every_visit", f"out={run.name}.csv"] for run in runs]
     subprocess.run([sys.executable, "-c", PREDICT_WITH_EACH, site, json.dumps(predictions)], **outside)
     for run in runs:
-        expected = pd.read_parquet(run / "predictions.parquet")
+        expected = pd.read_parquet(run / "predictions.parquet").query("split == 'test'")
         found = pd.read_csv(tmp_path / f"{run.name}.csv").set_index("visit_id")["probability"]
         assert found[expected["visit_id"]].tolist() == pytest.approx(expected["probability"].tolist(), abs=1e-5)
 

@@ -7,4 +7,5 @@ model:
 optimizer: # null leaves each member its own
   learning_rate: null
   weight_decay: null
+  batch_size: null
   patience: null

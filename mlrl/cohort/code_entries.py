@@ -147,7 +147,7 @@ def _entries_in(path: Path) -> list[str]:
     if not path.is_file():
         raise ValueError(f"there is no such file. Give one with an entry to a line, or a list, {EXAMPLE}")
     try:
-        text = re.sub(r"(?m)^\s*#.*|[ \t]# +[^\W\d].*", "", path.read_text(encoding="utf-8-sig"))
+        text = re.sub(r"(?m)^\s*#.*|[ \t]# +[^<>=≥≤ ].*", "", path.read_text(encoding="utf-8-sig"))
     except UnicodeError:
         raise ValueError("it is not UTF-8 text. Save it as such, with an entry to a line") from None
     if cut := re.search(r"\w+ ?[<>=≥≤]+ ?\d+,\d+", text):
@@ -160,6 +160,10 @@ def _entries_in(path: Path) -> list[str]:
         columns = [column for column, cell in enumerate(row) if _names_a_system(cell)]
         if columns or re.match(LIKE_AN_ENTRY, row[0]):
             column = min(columns, default=0)
+            others = (cell for row in rows[start:] for cell in row[:column] + row[column + 1 :])
+            beside = list(filter(_names_a_system, others))
+            if beside:
+                raise ValueError(f"it has codes in a second column, such as {beside[0]}. Keep those that count in one")
             return [row[column] for row in rows[start:] if any(row[column : column + 1])]
     raise ValueError(f"it has no entry, {EXAMPLE}")
 
@@ -173,7 +177,7 @@ def _with_commas(text: str) -> str:
     lines = (
         line
         if re.match(r"\W*icd", line, re.IGNORECASE)
-        else re.sub(rf'(?i)(?<!"),(?= +(?!"|{KNOWN_START})\S)', KEPT_COMMA, line)
+        else re.sub(rf'(?i)(?<!["\d]),(?= +(?!"|{KNOWN_START})\S)', KEPT_COMMA, line)
         for line in text.splitlines()
     )
     return re.sub("[;\t|]", ",", "\n".join(lines))

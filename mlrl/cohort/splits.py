@@ -43,7 +43,7 @@ class CohortSettings(Settings):
 
 def is_final(fold: Any) -> bool:
     """Whether data.fold asks for a model with no test patients."""
-    return str(fold).lower() == "none"
+    return isinstance(fold, str) and fold.lower() == "none"
 
 
 def split_patients(

@@ -30,8 +30,8 @@ def plain(config: DictConfig) -> dict[str, Any]:
         raise MlrlError(f"This command needs {error.full_key}=... See --help.") from None
     if values.get("task"):
         values["task"] = with_code_lists(values["task"])
-    if "member_keys" in (values.get("model") or {}):
-        values["model"] = with_members(values["model"], values["optimizer"])
+    if (values.get("model") or {}).get("name") == "ensemble":
+        values["model"] = with_members(values)
     return values
 
 

@@ -1,6 +1,6 @@
 """Writing out the parts of a config that lie in other files, so that a run keeps them whatever becomes of those."""
 
-from typing import Any
+from typing import Any, cast
 
 import hydra
 from omegaconf import OmegaConf
@@ -11,12 +11,13 @@ from mlrl.errors import MlrlError
 from mlrl.registry import TASKS
 
 
-def with_members(ensemble: dict[str, Any], optimizer: dict[str, Any]) -> dict[str, Any]:
+def with_members(config: dict[str, Any]) -> dict[str, Any]:
     """An ensemble's `model` keys, with every key of each member. Hydra must be composing.
 
     A member has the keys of its own file, then those of `optimizer` that are not null, then its `member_keys`.
     """
-    names, changes = ensemble["members"], ensemble["member_keys"]
+    ensemble, optimizer = config["model"], config["optimizer"]
+    names, changes = ensemble.get("members") or [], ensemble.get("member_keys") or {}
     names = list(map(str, names)) if isinstance(names, list) else [str(names)]
     if strangers := changes.keys() - set(names):
         raise MlrlError(f"model.member_keys has {min(strangers)}, which is not among model.members.")
@@ -27,14 +28,16 @@ def with_members(ensemble: dict[str, Any], optimizer: dict[str, Any]) -> dict[st
             "A member's keys go under model or optimizer, as in +model.member_keys.lr.model.last_visit=false."
         )
     shared = {"optimizer": {key: value for key, value in optimizer.items() if value is not None}}
+    shared |= {"protocol": config.get("protocol") or {}}  # which a member's file may refer to
     members = {}
     for name in names:
         own = OmegaConf.to_container(hydra.compose("train", [f"model={name}"]), resolve=False)
         assert isinstance(own, dict)
-        if "member_keys" in own["model"]:
+        if own["model"].get("name") == "ensemble":
             raise MlrlError("An ensemble cannot be among model.members. List its own members there.")
         merged = OmegaConf.merge({group: own[group] for group in ("model", "optimizer")}, shared, changes.get(name, {}))
-        members[name] = OmegaConf.to_container(merged, resolve=True)
+        keys = cast(dict[str, Any], OmegaConf.to_container(merged, resolve=True))
+        members[name] = {"model": keys["model"], "optimizer": keys["optimizer"]}
     return ensemble | {"members": names, "member_keys": members}
 
 

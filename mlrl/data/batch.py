@@ -51,6 +51,7 @@ class Batch:
     unpacked: Tensor  # [2, S] its inverse
     packed_sizes: list[int]  # how many samples have a first visit, a second and so on
     rows: Tensor | None = None  # [B] each sample's row in its split's table, in a batch from a loader
+    cohort_rows: Tensor | None = None  # [B] and among all of the cohort's samples
     vocabulary_digest: str | None = None  # of the vocabulary that `tokens` are entries of, if known
 
     @classmethod

@@ -47,9 +47,9 @@ class CohortDataModule(LightningDataModule):
         self.train = self._histories(TRAIN)
         self.val = self._histories(VAL)
 
-    def with_split(self, split: Array, seed: int) -> "CohortDataModule":
+    def with_split(self, split: Array, batch_size: int, seed: int) -> "CohortDataModule":
         """The same samples and tokens, with the patients dealt in another way."""
-        return CohortDataModule(replace(self.cohort, split=split), self.batch_size, seed, self.store)
+        return CohortDataModule(replace(self.cohort, split=split), batch_size, seed, self.store)
 
     @cached_property
     def test(self) -> Histories:
@@ -132,7 +132,7 @@ class CohortDataModule(LightningDataModule):
 
     def _histories(self, split: int) -> Histories:
         samples = self.samples(split)
-        return Histories.at(self.store, samples, samples.targets)
+        return replace(Histories.at(self.store, samples, samples.targets), cohort_rows=self.cohort.rows(split))
 
     def _loader(self, histories: Histories, sampler: BatchSampler, in_parts: bool = False) -> DataLoader[Any]:
         return DataLoader(

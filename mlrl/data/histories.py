@@ -62,6 +62,7 @@ class Histories(Dataset[Batch]):
     lengths: Array
     days_since_visit: Array  # from the end of that step to the sample's time
     targets: Array | None = None  # [samples, outcomes], NaN where unknown
+    cohort_rows: Array | None = None  # for a split, each sample's row among the cohort's
 
     @classmethod
     def at(cls, store: EncodedVisits, anchors: Anchors, targets: Array | None = None) -> Self:
@@ -85,6 +86,8 @@ class Histories(Dataset[Batch]):
             store.values,
         )
         batch.rows, batch.vocabulary_digest = torch.tensor(rows), store.vocabulary_digest
+        if chosen.cohort_rows is not None:
+            batch.cohort_rows = torch.from_numpy(chosen.cohort_rows)
         return batch
 
     @property
@@ -100,6 +103,7 @@ class Histories(Dataset[Batch]):
             lengths=self.lengths[rows],
             days_since_visit=self.days_since_visit[rows],
             targets=None if self.targets is None else self.targets[rows],
+            cohort_rows=None if self.cohort_rows is None else self.cohort_rows[rows],
         )
 
     def visits(self) -> Array:

@@ -15,7 +15,6 @@ from torch import Tensor, nn
 
 from mlrl import errors
 from mlrl.arrays import Array
-from mlrl.cohort.splits import VAL
 from mlrl.cohort.vocabulary import Vocabulary
 from mlrl.data.batch import Batch
 from mlrl.data.datamodule import CohortDataModule
@@ -49,9 +48,13 @@ class Ensemble(FittedAtOnce):
 
     def __init__(self, settings: Settings, vocabulary: Vocabulary) -> None:
         super().__init__(settings, vocabulary)
-        members = [settings.member_keys[name] for name in settings.members]
-        self.fitted = nn.ModuleList(member.build(vocabulary) for member in members for _ in range(settings.folds))
-        self.register_buffer("weights", torch.zeros(len(members)))
+        self.fitted = nn.ModuleList()
+        for name in settings.members:
+            try:
+                self.fitted.extend(settings.member_keys[name].build(vocabulary) for _ in range(settings.folds))
+            except MlrlError as error:
+                raise MlrlError(f"For the member {name}: {error}") from None
+        self.register_buffer("weights", torch.zeros(len(settings.members)))
         # Of each sample of the cohort, from the members that never saw its patient; NaN for a test sample.
         # These are patients' own scores, so only checkpoints keep them, and no saved model.
         self.out_of_fold: Tensor | None = None
@@ -87,11 +90,12 @@ class Ensemble(FittedAtOnce):
         return self.out_of_fold
 
     def validation_logits(self, batch: Batch) -> Tensor:
-        data = self.datamodule
-        if data is None or batch.rows is None:  # a loader of the user's own
-            return super().validation_logits(batch)
-        rows = data.cohort.rows(VAL)[batch.rows.cpu().numpy()]
-        return self.held_out_logits(data)[rows, None].to(batch.targets)
+        """Out of fold for a sample that it has learned from."""
+        logits = super().validation_logits(batch)
+        if self.out_of_fold is None or batch.cohort_rows is None:
+            return logits
+        held_out = self.out_of_fold[batch.cohort_rows.cpu(), None].to(logits)
+        return torch.where(held_out.isnan(), logits, held_out)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)

@@ -141,9 +141,7 @@ def compare(runs: list[Run], reference: str | None = None) -> list[Comparison]:
     if reference and reference not in models:
         raise MlrlError(f"reference={reference} is not among the finished runs' models: {', '.join(models)}.")
     comparisons = []
-    for alike in grouped(
-        runs, lambda run: (run.result["fingerprint"], not run.result["test"], run.result.get("external"))
-    ):
+    for alike in grouped(runs, _what_is_compared):
         rows = [Row(_each_once(repeats)) for repeats in grouped(alike, lambda run: experiment_key(run.result))]
         _label(rows)
         rows.sort(key=lambda row: row.label)
@@ -153,6 +151,12 @@ def compare(runs: list[Run], reference: str | None = None) -> list[Comparison]:
             rows.sort(key=lambda row: -row.mean("auroc"))
         comparisons.append(Comparison(rows))
     return comparisons
+
+
+def _what_is_compared(run: Run) -> Hashable:
+    """Test figures, validation figures, external ones and those of final models are each compared apart."""
+    result = run.result
+    return result["fingerprint"], not result["test"], result.get("external"), result["fold"] == "none"
 
 
 def _each_once(runs: list[Run]) -> list[Run]:

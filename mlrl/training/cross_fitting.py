@@ -33,16 +33,16 @@ def cross_fit(ensemble: Ensemble, data: CohortDataModule, fitting: Fitting) -> l
     if is_launched(fitting.trainer):
         raise MlrlError("model=ensemble starts its own processes, so run it without torchrun or several Slurm tasks.")
     cohort, settings, path = data.cohort, ensemble.settings, last_checkpoint(fitting.folder)
-    splits = inner_splits(cohort.split, cohort.samples, settings.folds, data.seed)
+    splits = inner_splits(cohort.split, cohort.samples, settings.folds, ensemble.hparams["seed"])
     finished: dict[str, Any] = read_checkpoint(path)["members"] if path.exists() else {}
     # From here on, the folder is known to hold this run's work.
     SafeCheckpoints().save_checkpoint({"members": finished}, path)
 
     logits = np.full((len(cohort.samples), len(settings.members)), np.nan)
     for fold, split in enumerate(splits):
-        seed = int(np.random.SeedSequence([data.seed, fold]).generate_state(1)[0]) % 2**31
-        inner = data.with_split(split, seed)
+        seed = int(np.random.SeedSequence([ensemble.hparams["seed"], fold]).generate_state(1)[0]) % 2**31
         for number, name in enumerate(settings.members):
+            inner = data.with_split(split, settings.member_keys[name].optimizer.batch_size, seed)
             key, place = f"{number}-{fold}", number * settings.folds + fold
             own_folder = path.parent / f"member-{key}"
             if key not in finished:
@@ -59,7 +59,13 @@ def cross_fit(ensemble: Ensemble, data: CohortDataModule, fitting: Fitting) -> l
 
 
 def cross_fit_without_a_run(trainer: Mapping[str, Any], ensemble: Ensemble, data: CohortDataModule) -> None:
-    """For an ensemble under the user's own Trainer. Its members get these `trainer` keys."""
+    """For an ensemble under the user's own Trainer. Its members get that one's device and epochs, else `trainer`'s."""
+    if users := ensemble._trainer:
+        if users.world_size > 1:
+            raise MlrlError("Fit an ensemble under a Trainer with one device, or with mlrl train trainer=ddp.")
+        device = users.strategy.root_device
+        trainer = {**trainer, "accelerator": device.type, "devices": [device.index] if device.type == "cuda" else 1}
+        trainer |= {"max_epochs": users.max_epochs} if users.max_epochs else {}
     with tempfile.TemporaryDirectory() as folder, own_random_state():
         cross_fit(ensemble, data, Fitting(trainer, Path(folder), patience=1))
 
