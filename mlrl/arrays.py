@@ -28,6 +28,11 @@ def run_starts(keys: Array) -> Array:
     return starts
 
 
+def run_ends(keys: Array) -> Array:
+    """True where a key differs from the one after it."""
+    return np.roll(run_starts(keys), -1)
+
+
 def rank_in_run(keys: Array) -> Array:
     """Each element's position within its run of equal keys."""
     positions = np.arange(len(keys))

@@ -127,7 +127,7 @@ def job_name(config: DictConfig) -> str:
 
 def features_named_in(columns: Mapping[str, Any]) -> Any:
     """The default of a table's data.features: diagnoses, and each feature for which data.columns lists a column."""
-    named = {*(role for role in columns if columns[role]), "encounter" if columns.get("inputs_at_admission") else None}
+    named = {"encounter" if role == "inputs_at_admission" else role for role in columns if columns[role]}
     return OmegaConf.create(["diagnoses", *(feature for feature in FEATURE_LISTS if feature in named)])
 
 

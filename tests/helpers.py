@@ -63,8 +63,7 @@ def samples_of(cohort):
 def histories_of(cohort):
     """For each sample, the tokens of each of its steps."""
     names, tokens, steps = cohort.tokens.names.to_pylist(), cohort.tokens, cohort.tokens.steps
-    last = steps.last_read(cohort.samples)
-    lengths = steps.lengths(last, cohort.samples.time, cohort.tokenizer.reach)
+    last, lengths = steps.read_by(cohort.samples, cohort.tokenizer.reach)
     read = iter(steps.history(last, lengths))
     return [
         [

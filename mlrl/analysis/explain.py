@@ -8,7 +8,7 @@ import pyarrow as pa
 import torch
 
 from mlrl.analysis.occlusion import occlude, single_codes
-from mlrl.arrays import ranges, run_starts
+from mlrl.arrays import ranges, run_ends
 from mlrl.cohort.courses import COURSE
 from mlrl.cohort.vocabulary import UNKNOWN
 from mlrl.data.histories import Histories
@@ -33,7 +33,7 @@ def chosen_histories(
     if at == "latest_visit" and inputs.task.timing.is_for_the_living:
         every = inputs.moments("every_visit")
         every = every.take(every.scored & (moments.scored | records.patients.dead)[every.patient])
-        anchors = every.take(np.roll(run_starts(every.patient), -1))
+        anchors = every.take(run_ends(every.patient))
     if not patients:
         if not len(anchors):
             raise MlrlError(f"Nobody in this data has a risk to explain: {moments.reason.text()[0].as_py()}.")

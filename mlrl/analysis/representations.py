@@ -42,7 +42,7 @@ class Represented:
 def represent(model: Model | None, splits: Sequence[Histories], vocabulary: Vocabulary) -> list[Represented]:
     """Training, validation and test under a model's vectors, or as raw counts if there is no model."""
     shuffled = np.random.default_rng(0).permutation(len(splits[0]))[:MOST_TRAINING_SAMPLES]
-    raw = partial(_raw, vocabulary, informative_numbers(splits[0], vocabulary))
+    raw = partial(_raw, vocabulary, informative_numbers(splits[0], vocabulary)) if model is None else None
     represented = [_split(model, histories, raw) for histories in (splits[0].take(shuffled), *splits[1:])]
     if model is None:
         return represented
@@ -50,13 +50,13 @@ def represent(model: Model | None, splits: Sequence[Histories], vocabulary: Voca
     return [replace(split, patients=scaler.transform(split.patients)) for split in represented]
 
 
-def _split(model: Model | None, histories: Histories, raw: Callable[[Batch], sparse.csr_matrix]) -> Represented:
+def _split(model: Model | None, histories: Histories, raw: Callable[[Batch], sparse.csr_matrix] | None) -> Represented:
     label, count = histories.label, -(-len(histories) // BATCH_SIZE)
     parts = [histories.take(rows) for rows in np.array_split(np.arange(len(histories)), count)]
     fitting = np.searchsorted(offsets_of(np.array([part.lengths.sum() for part in parts]))[:-1], MOST_HELD_STEPS)
     encoded, rest = [_encode(model, part) for part in parts[:fitting]], parts[fitting:]
     held = [(batch, visits) for _, (batch, visits) in encoded if model is None or visits is not None]
-    if model is None:
+    if raw is not None:
         counts = stacked(histories, raw)
         return Represented(label, counts.astype(np.float32), held, rest, model)
     vectors = [patients for patients, _ in encoded] + [_encode(model, part)[0] for part in rest]

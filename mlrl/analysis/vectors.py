@@ -7,8 +7,8 @@ import pandas as pd
 import pyarrow as pa
 import torch
 
-from mlrl.arrays import Array, run_starts
-from mlrl.cohort.samples import Anchors, identify
+from mlrl.arrays import Array, run_ends
+from mlrl.cohort.samples import Anchors, identify, passes
 from mlrl.cohort.task import Task
 from mlrl.errors import MlrlError
 from mlrl.scoring.inputs import Inputs
@@ -23,7 +23,7 @@ def embedded(task: Task, records: Records) -> Anchors:
     if not task.view.reads_ongoing_stay:
         return Anchors.at_end_of(records, np.flatnonzero(~records.open_stays))
     anchors = task.timing.moments(records)
-    return anchors.take(~np.logical_or.reduce([rule.applies for rule in task.timing.exclusions(records, anchors)]))
+    return anchors.take(passes(task.timing.exclusions(records, anchors)))
 
 
 def history_vectors(inputs: Inputs) -> Iterator[dict[str, pa.Table]]:
@@ -44,7 +44,7 @@ def history_vectors(inputs: Inputs) -> Iterator[dict[str, pa.Table]]:
         example = model.module(next(inputs.histories(anchors.take(np.arange(1))).batches()))
     if example.patient is None:
         raise MlrlError(f"model={model.card.model['name']} learns no patient, visit or code vectors. Try model=mlrl.")
-    is_latest = np.roll(run_starts(anchors.patient), -1)
+    is_latest = run_ends(anchors.patient)
     wanted = np.flatnonzero(is_latest | (example.visits is not None))
     histories = inputs.histories(anchors.take(wanted))
     for rows in histories.bounded_rows():

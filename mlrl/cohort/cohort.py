@@ -123,13 +123,10 @@ def build_cohort(records: Records, task: Task, source: Source, settings: CohortS
         left_out["training and validation forecasts whose window had not closed by data.test_after"] = late
         learnable = (day_of(steps.ended) < cutoff) & ~steps.from_visits(records.open_stays)
     samples = samples.take(apply_exclusions(metadata, np.ones(len(samples), bool), left_out.items()))
-    training, training_steps = (
-        samples.take(split[samples.patient] == TRAIN),
-        learnable & (split[steps.patient] == TRAIN),
-    )
-    tokenizer, tokens = tokenizer.fit(
-        selection, training_steps, steps.days_since(training), settings.max_vocabulary, metadata
-    )
+    training = samples.take(split[samples.patient] == TRAIN)
+    training_steps = learnable & (split[steps.patient] == TRAIN)
+    days_since_visit = steps.days_since(steps.last_read(training), training.time)
+    tokenizer, tokens = tokenizer.fit(selection, training_steps, days_since_visit, settings.max_vocabulary, metadata)
     cohort = Cohort(records, task, settings, samples, split, learnable, tokenizer, tokens, metadata)
     _check_inputs(cohort)
     metadata.notes += giveaways(tokens, training, tokenizer.reach)
@@ -139,8 +136,7 @@ def build_cohort(records: Records, task: Task, source: Source, settings: CohortS
 def _check_inputs(cohort: Cohort) -> None:
     """Counts the samples that read less than there is, or nothing. Refuses a question within a stay if all do."""
     samples, steps, tokenizer, metadata = cohort.samples, cohort.tokens.steps, cohort.tokenizer, cohort.metadata
-    last = steps.last_read(samples)
-    lengths = steps.lengths(last, samples.time, tokenizer.reach._replace(most_steps=len(steps)))
+    last, lengths = steps.read_by(samples, tokenizer.reach._replace(most_steps=len(steps)))
     metadata.note("samples cut to their latest data.max_visits visits", lengths > tokenizer.max_visits)
     if not (tokenizer.makes_snapshots and len(samples)):
         return

@@ -68,8 +68,7 @@ def write_samples(cohort: Cohort, path: Path) -> None:
     """Here alone histories are copied, so they are written a bounded part at a time."""
     tokens, table = cohort.tokens, samples_table(cohort)
     steps = tokens.steps
-    last = steps.last_read(cohort.samples)
-    lengths = steps.lengths(last, cohort.samples.time, cohort.tokenizer.reach)
+    last, lengths = steps.read_by(cohort.samples, cohort.tokenizer.reach)
     visits = pa.LargeListArray.from_arrays(tokens.offsets, tokens.ids)
     part = np.cumsum(steps.summed(tokens.sizes, last, lengths) + lengths) // TOKENS_PER_ROW_GROUP
     schema = pa.schema(

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import date
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 import numpy as np
 from pydantic import BeforeValidator, Field, NonNegativeInt, ValidationInfo, field_validator, model_validator
@@ -12,7 +12,7 @@ from mlrl.arrays import Array, earliest_by, run_starts
 from mlrl.cohort import code_sets
 from mlrl.cohort.code_sets import CodeSet
 from mlrl.cohort.follow_up import Followed, end_of_data, lost_to_follow_up
-from mlrl.cohort.samples import Anchors, Exclusion, Samples, apply_exclusions, begin_flow
+from mlrl.cohort.samples import Anchors, Exclusion, Samples, apply_exclusions, begin_flow, passes
 from mlrl.cohort.stays import undated_deaths
 from mlrl.cohort.task import Task, View
 from mlrl.cohort.timing import NEEDS_DATES, Admissions, DailyVisits, Discharges, OneDate, Timing, YearEnds
@@ -23,7 +23,8 @@ from mlrl.sources.times import day_of, days_between
 
 ADULT_AGE, USUAL_HOURS = 18, 24
 NOT_THE_FIRST = "not the patient's first moment that qualifies"
-ANCHORS = ("discharge", "admission", "visit", "year_end")
+Anchor = Literal["discharge", "admission", "visit", "year_end"]
+ANCHORS = get_args(Anchor)
 Days = Annotated[int, Field(gt=0, le=36_500)]
 
 
@@ -34,7 +35,7 @@ def _anchor(given: Any) -> Any:
         raise ValueError(f"use {', '.join(ANCHORS)} or a date such as 2020-12-31") from None
 
 
-At = Annotated[Literal["discharge", "admission", "visit", "year_end"] | date, BeforeValidator(_anchor)]
+At = Annotated[Anchor | date, BeforeValidator(_anchor)]
 
 
 @dataclass(frozen=True)
@@ -106,20 +107,23 @@ class Forecast(Task):
 
     def in_words(self) -> str:
         when = self.timing.in_words("each patient's first eligible" if self.asks_once else "each")
-        conditions = code_sets.in_words(self.conditions(), "and") if self.conditions() else ""
-        people = " ".join(filter(None, [self._ages_in_words(), conditions and f"who {conditions}"]))
+        conditions = self.conditions()
+        who = f"who {code_sets.in_words(conditions, 'and')}" if conditions else ""
+        people = f"{self._ages_in_words()} {who}".strip()
         inputs = f"from the last {days_in_words(self.lookback_days)} of records" if self.lookback_days else ""
         parts = [when, people and f"for patients {people}", inputs, f"the risk of {self.outcome_in_words()}"]
         return ", ".join(filter(None, parts)) + "."
 
     def conditions(self) -> list[str]:
         """Each follows "patients who"."""
-        stated = [
-            self.history_days and f"have {days_in_words(self.history_days)} of history or more",
-            self.require and f"have a record of {code_sets.in_words(self.require)}",
-            self.exclude and f"have no record of {code_sets.in_words(self.exclude)}",
-        ]
-        return [*self.timing.conditions, *(condition for condition in stated if isinstance(condition, str))]
+        conditions = list(self.timing.conditions)
+        if self.history_days:
+            conditions.append(f"have {days_in_words(self.history_days)} of history or more")
+        if self.require:
+            conditions.append(f"have a record of {code_sets.in_words(self.require)}")
+        if self.exclude:
+            conditions.append(f"have no record of {code_sets.in_words(self.exclude)}")
+        return conditions
 
     def _ages_in_words(self) -> str:
         if self.max_age is not None:
@@ -175,7 +179,7 @@ class Forecast(Task):
             self._check_array("an Exclusion's mask", rule.applies, "b", len(anchors))
         if not self.asks_once:
             return rules
-        passing = np.flatnonzero(~np.logical_or.reduce([rule.applies for rule in rules]))
+        passing = np.flatnonzero(passes(rules))
         is_later = np.ones(len(anchors), bool)
         is_later[passing[run_starts(anchors.patient[passing])]] = False
         return [

@@ -18,15 +18,14 @@ MOST_NAMED = 5
 
 def giveaways(tokens: VisitTokens, samples: Samples, reach: Reach) -> list[str]:
     """A note that names the most telling inputs of these samples, or none."""
-    rng, steps = np.random.default_rng(0), tokens.steps
+    rng = np.random.default_rng(0)
     positives, negatives = (
         rng.permutation(np.flatnonzero(kind))[:MOST_OF_A_KIND] for kind in (samples.label, ~samples.label)
     )
     samples = samples.take(np.concatenate([positives, negatives]))
     if not _are_many(samples):
         return []
-    last = steps.last_read(samples)
-    lengths = steps.lengths(last, samples.time, reach)
+    last, lengths = tokens.steps.read_by(samples, reach)
     found = _codes(tokens, samples, last, lengths) | _numbers(tokens, samples, last)
     named = [found[name][1] for name in sorted(found, key=lambda name: -found[name][0])[:MOST_NAMED]]
     if not named:

@@ -1,6 +1,6 @@
 """A sample is a patient at a time. It reads what was known by then."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -97,6 +97,11 @@ class Samples(Anchors):
     def label(self) -> Array:
         """Whether the task's own outcome happened."""
         return self.targets[:, 0] == 1
+
+
+def passes(rules: Sequence[Exclusion]) -> Array:
+    """A mask of the anchors to which none of the rules applies. There must be at least one rule."""
+    return ~np.logical_or.reduce([rule.applies for rule in rules])
 
 
 def begin_flow(tally: Metadata, anchors: Anchors, unit: str) -> Array:

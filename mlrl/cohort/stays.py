@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mlrl.arrays import Array, offsets_of, run_starts, time_keys
+from mlrl.arrays import Array, offsets_of, run_ends, time_keys
 from mlrl.sources.column import BLANK
 from mlrl.sources.placement import Spans
 from mlrl.sources.records import Records, Visits
@@ -66,5 +66,5 @@ def earliest_later_admission(visits: Visits, eligible: Array) -> Array:
     # Offsetting each patient's ranks lets one running minimum serve all patients.
     offset = visits.patient.astype(np.int64) * (len(visits) + 1)
     from_here = np.minimum.accumulate((np.where(eligible, rank, len(visits)) + offset)[::-1])[::-1] - offset
-    later = np.where(np.roll(run_starts(visits.patient), -1), len(visits), np.roll(from_here, -1))
+    later = np.where(run_ends(visits.patient), len(visits), np.roll(from_here, -1))
     return np.append(visits.admitted[by_time], NO_TIME)[later]

@@ -118,9 +118,14 @@ class Steps:
         """The step in which each anchor reads the visit that it is named after."""
         return np.where(anchors.stay == BLANK, self.of_visit[anchors.last], self.last_read(anchors))
 
-    def days_since(self, anchors: Anchors) -> Array:
-        """From the end of that step to the anchor; 0 without dates."""
-        return np.fmax(days_between(self.ended[self.last_read(anchors)], anchors.time), 0)
+    def read_by(self, anchors: Anchors, reach: Reach) -> tuple[Array, Array]:
+        """Each anchor's `last_read` step, and the `lengths` of its history."""
+        last = self.last_read(anchors)
+        return last, self.lengths(last, anchors.time, reach)
+
+    def days_since(self, last: Array, time: Array) -> Array:
+        """From the end of each of these steps to each time; 0 without dates."""
+        return np.fmax(days_between(self.ended[last], time), 0)
 
     def lengths(self, last: Array, time: Array, reach: Reach) -> Array:
         """How many steps a sample at each time reads, of which `last` is the last. That one is always read."""

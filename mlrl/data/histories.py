@@ -67,8 +67,8 @@ class Histories(Dataset[Batch]):
     @classmethod
     def at(cls, store: EncodedVisits, anchors: Anchors, targets: Array | None = None) -> Self:
         """What was known at each anchor."""
-        last, days = store.steps.last_read(anchors), store.steps.days_since(anchors)
-        lengths = store.steps.lengths(last, anchors.time, store.reach)
+        last, lengths = store.steps.read_by(anchors, store.reach)
+        days = store.steps.days_since(last, anchors.time)
         return cls(store, last, lengths, days.clip(*store.days_since_visit), targets)
 
     def __len__(self) -> int:

@@ -3,12 +3,21 @@
 import numpy as np
 import torch
 
+from mlrl.data.datamodule import CohortDataModule
 from mlrl.data.histories import Histories
 from mlrl.errors import MlrlError
 from mlrl.models.base import Model
+from mlrl.models.neural import NeuralModel
 
 SAMPLES_LOOKED_AT, COMPARED_AT_EACH_END = 64, 3
 TOLERANCE = 2e-3  # in log-odds; far above rounding
+
+
+def initialise_checked(model: Model, data: CohortDataModule) -> None:
+    """Gives a new model its starting weights, and checks a neural one before any training is spent on it."""
+    model.initialise(data)
+    if isinstance(model, NeuralModel):
+        check_independence(model, data.val)
 
 
 @torch.no_grad()

@@ -91,11 +91,11 @@ class Ensemble(FittedAtOnce):
 
     def validation_logits(self, batch: Batch) -> Tensor:
         """Out of fold for a sample that it has learned from."""
-        logits = super().validation_logits(batch)
         if self.out_of_fold is None or batch.cohort_rows is None:
-            return logits
-        held_out = self.out_of_fold[batch.cohort_rows.cpu(), None].to(logits)
-        return torch.where(held_out.isnan(), logits, held_out)
+            return super().validation_logits(batch)
+        held_out = self.out_of_fold[batch.cohort_rows.cpu(), None].to(batch.targets.device, torch.float32)
+        # A batch comes from one split, so either all of its samples have such a score or none has.
+        return super().validation_logits(batch) if held_out.isnan().any() else held_out
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)

@@ -91,7 +91,8 @@ class Inputs:
             (f"{token} has a unit that the model never saw, or lacks one", rows)
             for token, rows in profile.unseen_units(card.profile, self.tokens, card.tokenizer.tokens, self.accepted)
         ]
-        masks = [(text, self._summed_over_history(anchors, mask_of(rows, len(steps))) > 0) for text, rows in in_history]
+        last, lengths = steps.read_by(anchors, self.store.reach)
+        masks = [(text, steps.summed(mask_of(rows, len(steps)), last, lengths) > 0) for text, rows in in_history]
         kinds = profile.kinds_of(self.tokens)
         for field in sorted(set(card.profile.choice_fields) - set(self.accepted)):
             unseen = self.tokens.summed_by_step(self.unknown & (kinds == field)[self.tokens.ids]) > 0
@@ -108,7 +109,8 @@ class Inputs:
 
     def unknown_counts(self, anchors: Anchors) -> Array:
         """For each anchor's history: its tokens that the model lacks, and its cells that are no code."""
-        return self._summed_over_history(anchors, self.tokens.summed_by_step(self.unknown) + self._unread_codes())
+        steps, by_step = self.tokens.steps, self.tokens.summed_by_step(self.unknown) + self._unread_codes()
+        return steps.summed(by_step, *steps.read_by(anchors, self.store.reach))
 
     def _unusable_diagnoses(self) -> list[Exclusion]:
         """Masks of steps. A visit with no diagnosis looks healthy to the model, so its risk would be a low one."""
@@ -133,10 +135,6 @@ class Inputs:
         by_step = np.zeros(len(self.tokens.steps), np.int64)
         by_step[self.tokens.steps.of_visit] = self.records.visits.unread_codes
         return by_step
-
-    def _summed_over_history(self, anchors: Anchors, by_step: Array) -> Array:
-        histories = self.histories(anchors)
-        return self.tokens.steps.summed(by_step, histories.last, histories.lengths)
 
 
 def _as_it_applies(model: SavedModel, records: Records) -> Task:

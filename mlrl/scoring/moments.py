@@ -7,8 +7,8 @@ from typing import Literal, Self
 
 import numpy as np
 
-from mlrl.arrays import Array, run_starts
-from mlrl.cohort.samples import Anchors, Exclusion
+from mlrl.arrays import Array, run_ends
+from mlrl.cohort.samples import Anchors, Exclusion, passes
 from mlrl.cohort.task import Task
 from mlrl.cohort.timing import DEAD, Admissions
 from mlrl.errors import MlrlError
@@ -42,7 +42,7 @@ class Moments(Anchors):
 
         # Where only a first moment qualifies, that one counts as the latest.
         by_rank = np.lexsort((timing.rank(records, anchors), asked.scored & task.asks_once, anchors.patient))
-        latest = by_rank[np.roll(run_starts(anchors.patient[by_rank]), -1)]
+        latest = by_rank[run_ends(anchors.patient[by_rank])]
         every = np.flatnonzero(asked.scored & (at == "every_visit"))
         rows = np.concatenate([every, latest[~np.isin(anchors.patient[latest], anchors.patient[every])]])
 
@@ -81,7 +81,7 @@ class Moments(Anchors):
 def scorable(task: Task, records: Records, at: At = "every_visit") -> Anchors:
     """The anchors that `at` may choose among, and that pass the task's rules."""
     anchors = _candidates(task, records, at)
-    return anchors.take(~_first_reasons(task.all_exclusions(records, anchors), len(anchors)).filled)
+    return anchors.take(passes(task.all_exclusions(records, anchors)))
 
 
 def parse_at(at: object) -> At:

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from mlrl.arrays import Array, latest_by, run_starts, time_keys
+from mlrl.arrays import Array, latest_by, run_ends, run_starts, time_keys
 from mlrl.sources.column import BLANK
 from mlrl.sources.rows import Rows
 from mlrl.sources.times import DAY, NO_TIME, day_of
@@ -47,6 +47,6 @@ class Periods(Rows):
         """For each patient, the day on which follow-up ends for good, or NaT."""
         ends = np.full(patient_count, NO_TIME)
         if self.limit_follow_up:
-            is_last = np.roll(run_starts(self.patient), -1)
+            is_last = run_ends(self.patient)
             ends[self.patient[is_last]] = self.end[is_last]
         return ends

@@ -18,9 +18,8 @@ from mlrl.errors import MlrlError
 from mlrl.evaluation.metrics import metrics
 from mlrl.isolation import own_random_state, seed_everything
 from mlrl.models.base import Model
-from mlrl.models.checks import check_independence
+from mlrl.models.checks import initialise_checked
 from mlrl.models.ensemble import Ensemble, Member
-from mlrl.models.neural import NeuralModel
 from mlrl.results import MemberResult
 from mlrl.scoring.saved import logits_of
 from mlrl.training.checkpoints import SafeCheckpoints, last_checkpoint, read_checkpoint
@@ -73,9 +72,7 @@ def cross_fit_without_a_run(trainer: Mapping[str, Any], ensemble: Ensemble, data
 def _fit_member(member: Member, data: CohortDataModule, fitting: Fitting) -> dict[str, Any]:
     seed_everything(data.seed)
     model, patience = member.build(data.vocabulary, data.seed), member.optimizer.patience
-    model.initialise(data)
-    if isinstance(model, NeuralModel):
-        check_independence(model, data.val)
+    initialise_checked(model, data)
     progress = fit(model, data, replace(fitting, patience=patience, private=True))
     converged = progress.has_converged(patience, fitting.trainer.get("max_epochs"))
     return {"state_dict": model.state_dict(), "converged": converged}

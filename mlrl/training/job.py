@@ -28,10 +28,9 @@ from mlrl.files import write_json, write_table
 from mlrl.isolation import own_random_state, own_trainer_state, seed_everything
 from mlrl.models import build_model
 from mlrl.models.base import Model, OptimizerSettings
-from mlrl.models.checks import check_independence
+from mlrl.models.checks import initialise_checked
 from mlrl.models.ensemble import Ensemble
 from mlrl.models.exact import FittedAtOnce
-from mlrl.models.neural import NeuralModel
 from mlrl.results import Assessment, CohortDescription, Evaluation, Identity, Result, Training
 from mlrl.scoring.calibrate import calibrated
 from mlrl.stored import read_result
@@ -78,9 +77,7 @@ class Job(Settings):
         with own_random_state():
             seed_everything(self.seed)
             model = build_model(self.model, data.vocabulary, self.optimizer, self.threshold, self.seed)
-            model.initialise(data)
-            if isinstance(model, NeuralModel):
-                check_independence(model, data.val)  # before any training is spent on it
+            initialise_checked(model, data)
             _check_loads_without_files(model)
         if isinstance(model, Ensemble):
             model.cross_fit = partial(cross_fit_without_a_run, self.trainer)
