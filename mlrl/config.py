@@ -24,7 +24,9 @@ NOT_SETTINGS = ("seed", "data.fold", "hydra", "logger", "data.path", *NOT_THE_JO
 # Those of train that an experiment may set, and that other commands pass over.
 TRAINING_KEYS = ("optimizer", "trainer", "callbacks", "threshold", "calibrate", "protocol")
 # Of the `data` keys: those that shaped a trained model, and those that choose whom to test.
-FIXED_BY_TRAINING = ("code_level", "features", "max_visits", "max_vocabulary", "require_visit_id", "fold", "split_seed")
+FIXED_BY_TRAINING = (
+    "detail", "code_level", "features", "max_visits", "max_vocabulary", "require_visit_id", "fold", "split_seed",
+)  # fmt: skip
 SPLIT_KEYS = ("splits", "test_after")
 # The lists of further inputs under a table's data.columns.
 FEATURE_LISTS = ("procedures", "drugs", "labs", "measurements", "demographics", "encounter")
@@ -133,4 +135,5 @@ def features_named_in(columns: Mapping[str, Any]) -> Any:
 
 OmegaConf.register_new_resolver("job_name", lambda *, _root_: job_name(_root_), replace=True)
 OmegaConf.register_new_resolver("either", lambda first, second: str(first or second), replace=True)
+OmegaConf.register_new_resolver("code_level_for", lambda detail: "full" if detail else "category", replace=True)
 OmegaConf.register_new_resolver("features_named_in", features_named_in, replace=True)

@@ -182,7 +182,7 @@ if __name__ == "__main__":
     trainer.fit(model, data)
     shared = {key: float(value) for key, value in trainer.callback_metrics.items()}
     alone = Trainer(accelerator="cpu").validate(model, data)[0]
-    print(json.dumps([shared, alone, len(data.every_visit())]))
+    print(json.dumps([shared, alone, len(data.every_visit)]))
 """
 
 

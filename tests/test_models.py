@@ -105,8 +105,8 @@ def test_pretraining_reads_each_training_visit_once(planted_file):
     assert (
         data.store.steps.patient[histories.last] == data.store.steps.patient[histories.last + 1 - histories.lengths]
     ).all()
-    assert data.every_visit().last.tolist() == training.tolist()
-    assert data.every_visit().targets.shape == (len(training), 1 + len(OUTCOMES))
+    assert data.every_visit.last.tolist() == training.tolist()
+    assert data.every_visit.targets.shape == (len(training), 1 + len(OUTCOMES))
 
 
 def test_an_epoch_serves_each_sample_once_as_padded_tensors(planted_file):

@@ -4,9 +4,12 @@ defaults:
   - override /task: mortality_paper
 
 data:
+  detail: null
   code_level: first3
-protocol:
-  last_visit: false # the paper's logistic regression reads counts alone
+protocol: # the paper's logistic regression reads counts alone
+  last_visit: false
+  beyond_counts: false
+  windows: []
 optimizer: # Table 3. Models that are fitted exactly have no use for it.
   learning_rate: 0.0001
   weight_decay: 0.0

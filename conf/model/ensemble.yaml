@@ -1,4 +1,6 @@
 # @package _global_
+data:
+  detail: true # full codes, the principal diagnosis and exact numbers
 model:
   name: ensemble
   members: [mlrl_plus, lightgbm, lr] # any models, your own included

@@ -20,11 +20,15 @@ from mlrl.sources.settings import CodeLevel, IcdMap
 CATEGORY_LENGTHS = {"icd9": 3, "icd10": 3, "icd9proc": 2, "icd10pcs": 3}
 
 
+def is_icd(code: str) -> bool:
+    system, _, digits = code.partition(":")
+    return system in CATEGORY_LENGTHS and digits == digits.upper()  # the values of users' columns are in lower case
+
+
 def at_level(code: str, level: CodeLevel) -> str:
     """icd9:4280 is icd9:428 as a category. What is no ICD code stays as it is."""
     system, _, digits = code.partition(":")
-    is_icd = system in CATEGORY_LENGTHS and digits == digits.upper()  # the values of users' columns are in lower case
-    if level == "full" or not is_icd:
+    if level == "full" or not is_icd(code):
         return code
     is_external_cause = system == "icd9" and digits.startswith("E")
     length = 4 if is_external_cause and level == "category" else CATEGORY_LENGTHS[system]

@@ -110,6 +110,8 @@ def build_cohort(records: Records, task: Task, source: Source, settings: CohortS
         **task.view.model_dump(),
         max_visits=settings.max_visits,
         requires_visit_id=bool(source.require_visit_id),
+        detailed=bool(settings.detail),
+        reads_principal=bool(settings.detail),
     )
     samples = make_samples(records, task, source, metadata)
     selection = tokenizer.select(records, source.icd_map, metadata, samples)

@@ -1,4 +1,4 @@
-"""What matters of a test's results within one step: the first, last, lowest, highest, their mean and how many."""
+"""What matters of a test's results within one step: its ends, extremes and means, and how many there are."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -10,8 +10,9 @@ import pandas as pd
 from mlrl.arrays import Array, offsets_of, ranges, run_starts
 from mlrl.cohort.steps import Steps
 
-COURSE = ("first", "last", "lowest", "highest", "mean", "count")
-FIRST, LAST, LOWEST, HIGHEST, MEAN, COUNT = range(len(COURSE))
+COURSE = ("first", "last", "lowest", "highest", "mean", "recent", "count")
+FIRST, LAST, LOWEST, HIGHEST, MEAN, RECENT, COUNT = range(len(COURSE))
+RECENT_PARTS = 5  # `recent` is the mean of the last fifth of the results, rounded up
 STEPS_AT_ONCE = 20_000
 
 
@@ -85,4 +86,8 @@ def _summarised(value: Array, starts: Array) -> Array:
     summary[:, FIRST], summary[:, LAST] = value[starts], value[starts + count - 1]
     summary[:, LOWEST], summary[:, HIGHEST] = np.minimum.reduceat(value, starts), np.maximum.reduceat(value, starts)
     summary[:, MEAN], summary[:, COUNT] = np.add.reduceat(value, starts, dtype=np.float64) / count, count
+    summary[:, RECENT], long = summary[:, LAST], np.flatnonzero(count > RECENT_PARTS)
+    recent = -(-count[long] // RECENT_PARTS)
+    values = value[ranges(starts[long] + count[long] - recent, recent)]
+    summary[long, RECENT] = np.add.reduceat(values, offsets_of(recent)[:-1], dtype=np.float64) / recent
     return summary

@@ -25,6 +25,8 @@ def fit_knots(values: Array) -> Knots:
 
 def fit_tests(courses: Courses, training_steps: Array, counts: Array) -> NormalScores:
     """For each test with numbers. `counts` has each test's number of training steps, or 0 to pass over it."""
+    if not len(courses):
+        return {}
     chance = np.where(counts > 0, MOST_COURSES / np.maximum(counts, 1), 0)
     rng, parts = np.random.default_rng(0), courses.in_parts(training_steps)
     rows = np.concatenate([rows[rng.random(len(rows)) < chance[courses.test[rows]]] for rows, _ in parts])

@@ -1,21 +1,29 @@
 """Further outcomes at every training visit, for models that learn from more than the task's own label."""
 
-from contextlib import suppress
+from math import ceil
 
 import numpy as np
+import pandas as pd
 
-from mlrl.arrays import Array
+from mlrl.arrays import Array, time_keys
 from mlrl.cohort.cohort import Cohort
 from mlrl.cohort.follow_up import FollowUpError
 from mlrl.cohort.forecast import Forecast
+from mlrl.cohort.samples import Samples
+from mlrl.cohort.stay_tasks import LongStay
 from mlrl.cohort.stays import next_among, unknown_endings
+from mlrl.cohort.task import Task
 from mlrl.cohort.tasks import Mortality, NextVisitMortality, Readmission
 from mlrl.sources.column import BLANK
-from mlrl.sources.records import Metadata
+from mlrl.sources.records import DESTINATION, Metadata
 from mlrl.sources.source import Source
 from mlrl.sources.times import day_of
 
 OUTCOMES = ("died_in_visit", "returns", "next_visit_mortality", "readmission", "mortality")
+WINDOWS = {"half_window": 0.5, "longer_window": 1.5, "longest_window": 2.5}  # as multiples of task.days
+STAYS = {"stay_over_5_days": 5, "stay_over_10_days": 10, "stay_over_20_days": 20}
+DESTINATIONS = ("commonest_destination", "second_destination", "third_destination")
+RELATED = (*WINDOWS, *STAYS, *DESTINATIONS)
 
 
 def visit_outcomes(cohort: Cohort) -> Array:
@@ -33,12 +41,51 @@ def visit_outcomes(cohort: Cohort) -> Array:
         "mortality": Mortality(name="mortality", days=90, min_age=min_age),
     }
     for name, task in forecasts.items():
-        if task.refusal(records):
-            continue
-        with suppress(FollowUpError):
-            samples = task.samples(records, Source(name=""), Metadata())
-            if cohort.settings.test_after:
-                samples = samples.take(day_of(samples.closes) < np.datetime64(cohort.settings.test_after))
+        if (samples := _known_samples(task, cohort)) is not None:
             outcomes[samples.last, OUTCOMES.index(name)] = samples.label
     outcomes[~cohort.training_visits] = np.nan
     return outcomes
+
+
+def related_outcomes(cohort: Cohort, visit: Array, time: Array, is_sample: Array) -> Array:
+    """[moments, RELATED] at these moments of training patients, each named after a visit. NaN where unknown.
+
+    They are the task's own outcome over other windows and, for a sample that cannot read them, the length of its stay
+    and where the patient went after it.
+    """
+    task, records = cohort.task, cohort.records
+    outcomes = pd.DataFrame(np.nan, time_keys(visit, time), RELATED, np.float32)
+    questions: dict[str, Task] = {}
+    if isinstance(task, Forecast) and (days := getattr(task, "days", None)):
+        questions |= {name: task.model_copy(update={"days": ceil(days * times)}) for name, times in WINDOWS.items()}
+    if isinstance(task, Forecast) and task.view.reads_ongoing_stay:
+        longer = {name: days for name, days in STAYS.items() if days * 24 > (task.hours or 0)}
+        questions |= {name: LongStay(name=name, days=longer[name], hours=task.hours, min_age=0) for name in longer}
+    for name, question in questions.items():
+        if (samples := _known_samples(question, cohort)) is not None:
+            label = pd.Series(samples.label, time_keys(samples.visit, samples.time), np.float32)
+            outcomes[name] = label[~label.index.duplicated()].reindex(outcomes.index).to_numpy()
+
+    if task.view.reads_ongoing_stay or not task.view.reads_destination:
+        events = records.events.take(records.events.code.matches(f"^{DESTINATION}:") & (records.events.visit != BLANK))
+        destination = np.full(len(records.visits), BLANK)
+        destination[events.visit] = events.code.rows
+        has_ended = is_sample & cohort.training_visits[visit] & ~records.open_stays[visit]
+        known = has_ended & ((destination[visit] != BLANK) | records.visits.died[visit])
+        named = destination[visit[known]]
+        for name, place in zip(DESTINATIONS, pd.Series(named[named != BLANK]).value_counts().index, strict=False):
+            outcomes[name] = np.where(known, destination[visit] == place, np.nan)
+    return outcomes.to_numpy(np.float32)
+
+
+def _known_samples(task: Task, cohort: Cohort) -> Samples | None:
+    """Those of another question whose label may be learned from, or None if the data cannot answer it."""
+    if task.refusal(cohort.records):
+        return None
+    try:
+        samples = task.samples(cohort.records, Source(name=""), Metadata())
+    except FollowUpError:
+        return None
+    if cohort.settings.test_after:
+        return samples.take(day_of(samples.closes) < np.datetime64(cohort.settings.test_after))
+    return samples

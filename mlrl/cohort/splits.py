@@ -24,6 +24,7 @@ SPELLINGS = {TRAIN: "^train(ing)?$", VAL: "^(val|valid|validation|tuning|dev)$",
 class CohortSettings(Settings):
     """The `data` keys that apply once the source has been read."""
 
+    detail: bool | None = None
     max_visits: int = Field(default=100, gt=0, le=2_000)
     max_vocabulary: PositiveInt = 20_000
     fold: int | Literal["none"] = 0

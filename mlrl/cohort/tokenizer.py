@@ -12,6 +12,7 @@ from pydantic import Field
 from mlrl.arrays import Array, distinct_by_row, run_starts
 from mlrl.cohort.code_levels import at_level, mapped_to_icd9
 from mlrl.cohort.courses import Chunk, Courses
+from mlrl.cohort.lineage import with_categories
 from mlrl.cohort.normal_scores import NormalScores, fit_knots, fit_tests
 from mlrl.cohort.samples import Anchors
 from mlrl.cohort.snapshots import Snapshots
@@ -21,7 +22,7 @@ from mlrl.cohort.visit_tokens import Selection, VisitTokens
 from mlrl.cohort.vocabulary import UNKNOWN_TOKEN, Bins, Vocabulary, fit_bins
 from mlrl.config import SMALLEST_GROUP
 from mlrl.errors import MlrlError
-from mlrl.sources.codes import field_in_unit
+from mlrl.sources.codes import PRINCIPAL, as_principal, field_in_unit
 from mlrl.sources.column import BLANK, Column
 from mlrl.sources.measurements import Results, names_of
 from mlrl.sources.records import DESTINATION, LENGTH_FIELDS, Metadata, Records
@@ -41,6 +42,8 @@ class Tokenizer(View):
     max_visits: int
     maps_cut_codes: bool = True
     requires_visit_id: bool = False  # so that it reads no day outside a visit
+    detailed: bool = False  # fields are read as exact numbers, and an ICD code that is rare or new as its parent
+    reads_principal: bool = False  # as a further token; `fit` turns this off where no training visit has one
     # Fitted:
     tokens: list[str] = Field(default_factory=lambda: [UNKNOWN_TOKEN])
     bins: Bins = Field(default_factory=dict)
@@ -51,7 +54,7 @@ class Tokenizer(View):
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
-        return Vocabulary(self.tokens, self.bins, self.normal_scores)
+        return Vocabulary(self.tokens, self.bins, self.normal_scores, self.detailed)
 
     @property
     def reach(self) -> Reach:
@@ -113,16 +116,21 @@ class Tokenizer(View):
         tally.note(
             f"tests and results in words of under {SMALLEST_GROUP} training patients, read as unknown", len(rare)
         )
-        by_frequency = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
+        names, weights = visit_tokens.names.to_pylist(), counts
+        if self.detailed:
+            names, weights = with_categories(names, counts)
+        by_frequency = np.argsort(-weights, kind="stable")[: np.count_nonzero(weights)]
         tally.note("training tokens past data.max_vocabulary, read as unknown", len(by_frequency[limit:]))
-        tokens = [UNKNOWN_TOKEN, *visit_tokens.names.take(by_frequency[:limit]).to_pylist()]
+        tokens = [UNKNOWN_TOKEN, *(names[row] for row in by_frequency[:limit])]
         normal_scores: NormalScores = {}
-        if "measurements" in self.features:  # beside exact results, an age that is known only by its bin would be odd
-            counts[by_frequency[limit:]] = 0
+        # Beside exact results, an age that is known only by its bin would be odd.
+        if self.detailed or "measurements" in self.features:
+            weights[by_frequency[limit:]] = 0
             normal_scores = {field: fit_knots(values) for field, values in fields.items()}
-            normal_scores |= fit_tests(selection.courses, training_steps, counts[visit_tokens.test_ids])
+            normal_scores |= fit_tests(selection.courses, training_steps, weights[visit_tokens.test_ids])
         days = days_since_visit if len(days_since_visit) else np.zeros(1)
         fitted = {
+            "reads_principal": any(token.startswith(f"{PRINCIPAL}:") for token in tokens) and self.reads_principal,
             "tokens": tokens,
             "bins": bins,
             "normal_scores": normal_scores,
@@ -156,7 +164,11 @@ class Tokenizer(View):
         code = events.code.map(lambda code: at_level(code, self.code_level))
         if len(events.unit.values):  # one field in two units becomes two fields
             code = code.combine(events.unit, field_in_unit)
-        return replace(events, code=code)
+        events = replace(events, code=code)
+        if not (self.reads_principal and np.any(events.principal)):
+            return events
+        principal = events.take(np.flatnonzero(events.principal))
+        return Events.concatenate([events, replace(principal, code=principal.code.map(as_principal))])
 
     def _results(self, records: Records, tally: Metadata) -> list[Results]:
         if not self.requires_visit_id:

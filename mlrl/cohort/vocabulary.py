@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from mlrl.arrays import Array, digest
+from mlrl.cohort.lineage import parents
 from mlrl.cohort.normal_scores import NormalScores
 from mlrl.sources.column import BLANK
 
@@ -23,6 +24,7 @@ class Vocabulary:
     tokens: list[str]  # the unknown entry, then by falling frequency
     bins: Bins
     normal_scores: NormalScores = field(default_factory=dict)  # of each quantity: a test or field read as numbers
+    detailed: bool = False  # as in the tokenizer
 
     def __len__(self) -> int:
         return len(self.tokens)
@@ -43,8 +45,13 @@ class Vocabulary:
         return np.array([position.get(token, position.get(token.partition(":")[0], BLANK)) for token in self.tokens])
 
     def entries(self, names: pa.StringArray) -> Array:
-        """The position of each name among the tokens."""
-        return np.array([self._positions.get(name, UNKNOWN) for name in names.to_pylist()], np.int32)
+        """The position of each name among the tokens. With `detailed`, an ICD code may get its nearest parent's."""
+        return np.array([self._entry(name) for name in names.to_pylist()], np.int32)
+
+    def _entry(self, name: str) -> int:
+        if name in self._positions or not self.detailed:
+            return self._positions.get(name, UNKNOWN)
+        return next((self._positions[parent] for parent in parents(name) if parent in self._positions), UNKNOWN)
 
     @cached_property
     def _positions(self) -> dict[str, int]:

@@ -12,8 +12,8 @@ from torch.utils.data import DataLoader, Dataset
 
 from mlrl.arrays import Array, rank_in_run, run_starts
 from mlrl.cohort.cohort import Cohort
-from mlrl.cohort.outcomes import visit_outcomes
-from mlrl.cohort.samples import Samples, identify
+from mlrl.cohort.outcomes import related_outcomes, visit_outcomes
+from mlrl.cohort.samples import Anchors, Samples, identify
 from mlrl.cohort.splits import SPLIT_NAMES, TEST, TRAIN, VAL
 from mlrl.cohort.vocabulary import Vocabulary
 from mlrl.data.batch import Batch
@@ -24,9 +24,10 @@ from mlrl.errors import MlrlError
 # What a model trains on: the task's samples, `whole_histories` or `every_visit`.
 Reads = Literal["samples", "histories", "visits"]
 BatchSampler = ShuffledBatches | OrderedBatches
-# How often an epoch of `every_visit` may read each training step: for the task's samples, other stays and other visits.
-READS_PER_STEP = (4, 2, 1)
-FEW_STEPS = 50_000  # smaller cohorts are allowed as much work as one of this size
+# The most steps that an epoch of `every_visit` reads: for the task's samples, for each training step; for other stays,
+# for each training stay; and for other visits, for each training step.
+SAMPLE_READS, STAY_READS, VISIT_READS = 4, 2, 0.1
+FEW_STEPS = 100_000  # each of the three may always read so many
 
 
 @runtime_checkable
@@ -79,18 +80,34 @@ class CohortDataModule(LightningDataModule):
         lengths = np.diff(starts, append=len(visits))
         return Histories(self.store, visits[starts] + lengths - 1, lengths, np.zeros(len(starts)))
 
+    @cached_property
     def every_visit(self) -> Histories:
-        """The training samples, and an unlabelled one at each other training visit. Their targets gain OUTCOMES."""
-        samples, store = self.samples(TRAIN), self.store
-        others = np.setdiff1d(np.flatnonzero(self.cohort.training_visits), samples.visit)
-        ends = store.steps.of_visit[others]
+        """The training samples, and an unlabelled one at each other training visit.
+
+        Their targets gain OUTCOMES and RELATED.
+        """
+        samples, store, cohort = self.samples(TRAIN), self.store, self.cohort
+        others = Anchors.at_end_of(cohort.records, np.setdiff1d(np.flatnonzero(cohort.training_visits), samples.visit))
+        ends = store.steps.of_visit[others.visit]
         last = np.concatenate([self.train.last, ends])
         lengths = np.concatenate([self.train.lengths, store.steps.lengths(ends, store.steps.ended[ends], store.reach)])
         days = np.concatenate([self.train.days_since_visit, np.full(len(others), store.days_since_visit[0])])
         label = np.concatenate([self.train.label, np.full(len(others), np.nan)])
-        outcomes = visit_outcomes(self.cohort)[np.concatenate([samples.visit, others])]
-        targets = np.column_stack([label, outcomes]).astype(np.float32)
+        visit, time = np.concatenate([samples.visit, others.visit]), np.concatenate([samples.time, others.time])
+        related = related_outcomes(cohort, visit, time, is_sample=~np.isnan(label))
+        targets = np.column_stack([label, visit_outcomes(cohort)[visit], related]).astype(np.float32)
         return Histories(store, last, lengths, days, targets).take(np.argsort(last, kind="stable"))
+
+    @cached_property
+    def chances(self) -> Array:
+        """Of each of `every_visit` to be drawn for an epoch, so that the work does not grow with visits squared."""
+        histories, inpatient = self.every_visit, self.cohort.records.visits.inpatient
+        assert histories.targets is not None
+        is_stay = inpatient[self.store.steps.visit[histories.last]]
+        kind = np.select([~np.isnan(histories.targets[:, 0]), is_stay], [0, 1], 2)
+        steps, stays = self.cohort.training_steps.sum(), (self.cohort.training_visits & inpatient).sum()
+        allowed = np.maximum([SAMPLE_READS * steps, STAY_READS * stays, VISIT_READS * steps], FEW_STEPS)
+        return (allowed / np.maximum(np.bincount(kind, histories.lengths, len(allowed)), np.maximum(allowed, 1)))[kind]
 
     def train_dataloader(self) -> DataLoader[Any]:
         """What the attached Trainer's model trains on. That is the training samples, unless it asks for more."""
@@ -105,8 +122,7 @@ class CohortDataModule(LightningDataModule):
         if reads == "histories":
             histories = self.whole_histories()
         elif reads == "visits":
-            histories = self.every_visit()
-            chance = self._chances(histories)
+            histories, chance = self.every_visit, self.chances
         sampler = ShuffledBatches(histories, self.batch_size, self.seed, *self._process, chance)
         return self._loader(histories, sampler, in_parts)
 
@@ -120,15 +136,6 @@ class CohortDataModule(LightningDataModule):
 
     def predict_dataloader(self) -> DataLoader[Any]:
         return self.test_dataloader()
-
-    def _chances(self, histories: Histories) -> Array:
-        """Of each of `every_visit` to be drawn for an epoch, so that the work does not grow with visits squared."""
-        assert histories.targets is not None
-        is_stay = self.cohort.records.visits.inpatient[self.store.steps.visit[histories.last]]
-        kind = np.select([~np.isnan(histories.targets[:, 0]), is_stay], [0, 1], 2)
-        steps_read = np.bincount(kind, histories.lengths, len(READS_PER_STEP))
-        allowed = np.multiply(READS_PER_STEP, max(self.cohort.training_steps.sum(), FEW_STEPS))
-        return (allowed / np.maximum(steps_read, allowed))[kind]
 
     def _histories(self, split: int) -> Histories:
         samples = self.samples(split)

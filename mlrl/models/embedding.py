@@ -10,9 +10,10 @@ from torch import Tensor, nn
 from mlrl.cohort.vocabulary import UNKNOWN, Vocabulary
 from mlrl.data.batch import Batch
 from mlrl.models.layers import sum_rows
-from mlrl.models.ops import full_precision
+from mlrl.models.ops import full_precision, linear
 
-TERMS = 7  # see `course_terms`
+TERMS = 8  # see `course_terms`
+DENSE_ENOUGH = 10  # where visits have a tenth of all quantities, one matrix product is faster than looking each up
 
 
 def random_table(rows: int, width: int, std: float) -> nn.Parameter:
@@ -22,11 +23,12 @@ def random_table(rows: int, width: int, std: float) -> nn.Parameter:
 
 
 def course_terms(values: Tensor) -> Tensor:
-    """[..., COURSE] to [..., TERMS]. The last five are zero for a single result, and all are for a code with none."""
-    first, last, lowest, highest, mean, log_count = values.unbind(-1)
+    """[..., COURSE] to [..., TERMS]. The last six are zero for a single result, and all are for a code with none."""
+    first, last, lowest, highest, mean, recent, log_count = values.unbind(-1)
     repeats = (log_count - math.log(2)).clamp(min=0)
     # The square lets both a high and a low value be bad.
-    return torch.stack([mean, mean.square() / 2, first - mean, last - mean, lowest - mean, highest - mean, repeats], -1)
+    departures = [value - mean for value in (first, last, lowest, highest, recent)]
+    return torch.stack([mean, mean.square() / 2, *departures, repeats], -1)
 
 
 class CodeEmbedding(nn.Module):
@@ -73,6 +75,10 @@ class CodeEmbedding(nn.Module):
         if weights is not None:
             terms = terms * weights[batch.measured, None]
         rows = self.direction_rows[batch.tokens[batch.measured]]
+        if batch.visit_count * len(self.directions) <= DENSE_ENOUGH * terms.numel():
+            places = batch.token_visit[batch.measured, None] * len(self.directions) + rows
+            table = sum_rows(terms.flatten(), places.flatten(), batch.visit_count * len(self.directions))
+            return visits + full_precision(linear(table.view(batch.visit_count, -1), self.directions.T))
         offsets = torch.searchsorted(batch.measured, batch.visit_offsets) * TERMS
         return visits + nn.functional.embedding_bag(
             rows.flatten(),
@@ -96,16 +102,16 @@ class BatchEmbedding:
     embedding: CodeEmbedding
     batch: Batch
 
-    def through(self, linear: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor]:
+    def through(self, mapping: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor]:
         """A table of their images under a linear map with no bias, and each code's row [K] of it.
 
         The map is applied once to each distinct code and direction. Only a code with numbers gets a row of its own.
         """
         embedding, batch, measured = self.embedding, self.batch, self.batch.measured
-        table = linear(embedding.look_up(batch.distinct_tokens))
+        table = mapping(embedding.look_up(batch.distinct_tokens))
         if embedding.directions is None:
             return table, batch.token_rank
-        directions = full_precision(linear(embedding.directions))
+        directions = full_precision(mapping(embedding.directions))
         moves = embedding.moves(batch.tokens[measured], batch.token_values[measured], directions)
         own = table.index_select(0, batch.token_rank[measured]) + moves
         own_rows = len(table) + torch.arange(len(measured), device=measured.device)

@@ -15,7 +15,7 @@ from mlrl.data.histories import Histories
 from mlrl.errors import MlrlError
 from mlrl.models.base import Model, Output
 from mlrl.models.counts import count_features, stacked
-from mlrl.models.layers import absence
+from mlrl.models.layers import ABSENCES, absence
 from mlrl.models.number_features import NUMBERS, informative_numbers, number_features
 
 
@@ -52,6 +52,7 @@ class ExactModel(FittedAtOnce):
     """A subclass implements `fit` and `log_odds`, and keeps what it learns in its state dict."""
 
     reads_last_visit = True
+    columns_per_number = 1  # that `numbers` gives
     used_numbers: Tensor
 
     def __init__(self, settings: Any, vocabulary: Vocabulary) -> None:
@@ -62,15 +63,24 @@ class ExactModel(FittedAtOnce):
     def initialise(self, data: CohortDataModule) -> None:
         self.used_numbers.copy_(torch.from_numpy(informative_numbers(data.train, self.vocabulary)))
 
+    @property
+    def feature_count(self) -> int:
+        counts = 1 + (2 if self.reads_last_visit else 1) * len(self.vocabulary)
+        return counts + ABSENCES + self.columns_per_number * self.used_numbers.numel()
+
     def log_odds(self, features: sparse.csr_matrix) -> Array:
         """[B] from `features`."""
         raise NotImplementedError
 
     def features(self, batch: Batch) -> sparse.csr_matrix:
         """[B, any]: the number of visits, each code's count, the last visit's codes, the time since, and numbers."""
-        counts = count_features(batch, len(self.vocabulary), self.reads_last_visit)
+        counts = self.scaled(count_features(batch, len(self.vocabulary), self.reads_last_visit))
         time = sparse.csr_matrix(absence(batch.days_since_visit).cpu().numpy())
         return sparse.hstack([counts, time, self.numbers(batch)], format="csr")
+
+    def scaled(self, counts: sparse.csr_matrix) -> sparse.csr_matrix:
+        """Counts as the model is to read them."""
+        return counts
 
     def numbers(self, batch: Batch) -> sparse.csr_matrix:
         """[B, any] from the tests' results."""

@@ -1,4 +1,4 @@
-"""Gradient-boosted trees (Ke et al., NeurIPS 2017) on counts over the history and the last visit's codes."""
+"""Gradient-boosted trees (Ke et al., NeurIPS 2017) on counts of codes and on numbers."""
 
 import sys
 from typing import Any
@@ -14,10 +14,11 @@ from mlrl.arrays import Array
 from mlrl.cohort.vocabulary import Vocabulary
 from mlrl.data.batch import Batch
 from mlrl.data.datamodule import CohortDataModule
-from mlrl.models.exact import ExactModel
+from mlrl.models.history_counts import HistoryCountModel
 from mlrl.registry import MODELS
 
 ABOVE_ZERO = 10  # far more than any normal score is below it
+MOST_BINS = 63  # of a feature; more are slower, and no better
 
 
 def _lightgbm() -> Any:
@@ -30,12 +31,13 @@ def threads() -> int:
 
 
 @MODELS.register("lightgbm")
-class BoostedTrees(ExactModel):
-    class Settings(errors.Settings):
+class BoostedTrees(HistoryCountModel):
+    class Settings(HistoryCountModel.Settings):
         learning_rate: PositiveFloat
         num_leaves: int = Field(ge=2, le=4096)
         min_data_in_leaf: PositiveInt
         feature_fraction: float = Field(gt=0, le=1)
+        feature_fraction_bynode: float = Field(default=1, gt=0, le=1)
         bagging_fraction: float = Field(gt=0, le=1)
         lambda_l2: NonNegativeFloat
         num_iterations: PositiveInt
@@ -55,19 +57,20 @@ class BoostedTrees(ExactModel):
     def log_odds(self, features: sparse.csr_matrix) -> Array:
         if self.booster is None:
             raise self.not_fitted()
-        return self.booster.predict(features, raw_score=True, num_threads=threads())
+        return self.booster.predict(self.kept_columns(features), raw_score=True, num_threads=threads())
 
     def fit(self, data: CohortDataModule) -> None:
-        parameters = self.settings.model_dump() | {
+        parameters = self.settings.model_dump(exclude=set(HistoryCountModel.Settings.model_fields)) | {
             "objective": "binary",
             "bagging_freq": 1,
+            "max_bin": MOST_BINS,
             "seed": self.hparams["seed"],
             "deterministic": True,
             "force_row_wise": True,
             "num_threads": threads(),
             "verbosity": -1,
         }
-        train, val = (_lightgbm().Dataset(self.matrix(part), part.label) for part in (data.train, data.val))
+        train, val = map(_lightgbm().Dataset, self.training_matrices(data), (data.train.label, data.val.label))
         self.booster = _lightgbm().train(parameters, train, valid_sets=[val])
 
     def get_extra_state(self) -> Tensor:

@@ -9,32 +9,34 @@ from sklearn.metrics import log_loss
 from threadpoolctl import threadpool_limits
 from torch import Tensor
 
-from mlrl import errors
 from mlrl.arrays import Array
 from mlrl.cohort.vocabulary import Vocabulary
 from mlrl.data.batch import Batch
 from mlrl.data.datamodule import CohortDataModule
-from mlrl.models.exact import ExactModel
-from mlrl.models.layers import ABSENCES
+from mlrl.models.history_counts import HistoryCountModel
 from mlrl.registry import MODELS
 
 
 @MODELS.register("lr")
-class Logistic(ExactModel):
-    class Settings(errors.Settings):
+class Logistic(HistoryCountModel):
+    class Settings(HistoryCountModel.Settings):
         inverse_penalties: list[PositiveFloat] = Field(min_length=1)
         last_visit: bool
+        log_counts: bool = False
 
+    columns_per_number = 2
     weight: Tensor
     bias: Tensor
 
     def __init__(self, settings: Settings, vocabulary: Vocabulary) -> None:
-        super().__init__(settings, vocabulary)
         self.reads_last_visit = settings.last_visit
-        code_blocks = 2 if settings.last_visit else 1
-        numbers = 2 * self.used_numbers.numel()
-        self.register_buffer("weight", torch.zeros(1 + code_blocks * len(vocabulary) + ABSENCES + numbers))
+        super().__init__(settings, vocabulary)
+        self.register_buffer("weight", torch.zeros(len(self.kept)))
         self.register_buffer("bias", torch.zeros(()))
+
+    def scaled(self, counts: sparse.csr_matrix) -> sparse.csr_matrix:
+        """On a log scale, the twentieth visit with a code adds less than the second."""
+        return counts.log1p() if self.settings.log_counts else counts
 
     def numbers(self, batch: Batch) -> sparse.csr_matrix:
         """With their squares, so that both a high and a low value can be bad. A missing one is the median."""
@@ -48,7 +50,7 @@ class Logistic(ExactModel):
 
     def fit(self, data: CohortDataModule) -> None:
         """Weaken the penalty step by step, each fit starting from the last, until validation has twice got worse."""
-        train, val = self.matrix(data.train), self.matrix(data.val)
+        train, val = self.training_matrices(data)
         solver = LogisticRegression(solver="newton-cg", tol=1e-6, max_iter=1000, warm_start=True)
         losses: list[float] = []
         for inverse_penalty in sorted(self.settings.inverse_penalties):
@@ -57,7 +59,7 @@ class Logistic(ExactModel):
             losses.append(log_loss(data.val.label, solver.predict_proba(val)))
             since_best = len(losses) - 1 - np.argmin(losses)
             if since_best == 0:
-                self.weight.copy_(torch.from_numpy(solver.coef_[0]))
+                self.weight.zero_()[self.kept] = torch.from_numpy(solver.coef_[0]).to(self.weight)
                 self.bias.fill_(solver.intercept_[0])
             elif since_best == 2:
                 break

@@ -6,14 +6,14 @@ happened to them. docs/models.md has the ablation. M is the number of members an
 
 import copy
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 
 from mlrl import errors
-from mlrl.cohort.outcomes import OUTCOMES
+from mlrl.cohort.outcomes import OUTCOMES, RELATED
 from mlrl.cohort.vocabulary import Vocabulary
 from mlrl.data.batch import Batch
 from mlrl.data.datamodule import CohortDataModule
@@ -23,14 +23,18 @@ from mlrl.models.embedding import sum_by_visit
 from mlrl.models.encoder import TimeEffect
 from mlrl.models.layers import RECENCIES, at_steps, pool, recency
 from mlrl.models.neural import OUTCOME, NeuralModel, TrainingStage
-from mlrl.models.ops import Linear, batched_linear
+from mlrl.models.ops import Linear, batched_linear, full_precision
 from mlrl.models.recurrent import BiLSTM
 from mlrl.models.relatives import RelatedCodeEmbedding
 from mlrl.registry import MODELS
 from mlrl.sources.chapters import chapter_of
+from mlrl.sources.codes import split_principal
+from mlrl.sources.measurements import is_test
 from mlrl.sources.records import DESTINATION
 
 RETURN_WEIGHT = 0.3  # whether a patient ever returns is common, and would drown the rarer outcomes
+FADING_DAYS = 60
+ACTIVATIONS = {"relu": nn.functional.relu, "silu": nn.functional.silu}
 
 
 class MemberLinear(nn.Module):
@@ -42,6 +46,8 @@ class MemberLinear(nn.Module):
         self.bias = nn.Parameter(torch.zeros(members * outputs))
 
     def forward(self, inputs: Tensor) -> Tensor:
+        if self.weight.shape[2] == 1:  # a batched product is several times slower for one output
+            return (inputs * self.weight[..., 0]).sum(2, keepdim=True) + self.bias[:, None]
         bias = self.bias.view(len(self.weight), 1, -1)
         return batched_linear(inputs.transpose(0, 1), self.weight, bias).transpose(0, 1)
 
@@ -56,8 +62,11 @@ class Members(nn.Module):
         super().__init__()
         members, width = settings.members, settings.width
         self.shape = members, width
-        rates = [settings.code_dropout if chapter_of(token) else settings.field_dropout for token in vocabulary.tokens]
+        self.activation = ACTIVATIONS[settings.activation]
+        self.reads_peaks = settings.peaks
+        rates = [_dropout_rate(token, settings) for token in vocabulary.tokens]
         is_destination = [token.startswith(f"{DESTINATION}:") for token in vocabulary.tokens]
+        self.reads_destination = any(is_destination)
         self.register_buffer("dropout_rates", torch.tensor(rates))
         self.register_buffer("is_destination", torch.tensor(is_destination))
         self.embedding = RelatedCodeEmbedding(vocabulary, members * width, std=0.03, sharing=settings.sharing)
@@ -68,8 +77,10 @@ class Members(nn.Module):
         self.time = Linear(RECENCIES, members * width)
         self.attention = MemberLinear(members, width, 1)
         self.dropout = settings.dropout
-        self.hidden = MemberLinear(members, 3 * width + 3, width)
-        self.head = MemberLinear(members, 4 * width + 3, len(OUTCOMES), scale=0)
+        summary = (5 if settings.peaks else 3) * width + 3
+        self.hidden = MemberLinear(members, summary, width)
+        # It predicts the task's outcome too, and leaves death in the visit to `severity`.
+        self.head = MemberLinear(members, summary + width, len(_importance(settings)) - 1, scale=0)
         self.time_effect = TimeEffect()
 
     def visit_vectors(self, batch: Batch) -> tuple[Tensor, Tensor]:
@@ -81,11 +92,14 @@ class Members(nn.Module):
             weights = _dropout_mask(like=weights, rate=rates)
         stay = sum_by_visit(codes, batch.token_rank, batch, weights * ~is_destination) + self.visit_bias
         stay = self.embedding.plus_numbers(stay, batch, weights)
+        without = self.activation(stay).unflatten(1, self.shape)
+        if not self.reads_destination:
+            return without, without
         destination = sum_by_visit(codes, batch.token_rank, batch, weights * is_destination)
-        return stay.relu().unflatten(1, self.shape), (stay + destination).relu().unflatten(1, self.shape)
+        return without, self.activation(stay + destination).unflatten(1, self.shape)
 
     def forward(self, batch: Batch) -> tuple[Tensor, Output]:
-        """Each member's logits [B, M, 1 + OUTCOMES], the task's first, and the members' joint output."""
+        """Each member's logits [B, M, outcomes], the task's first, and the members' joint output."""
         stays, visits = self.visit_vectors(batch)
         steps = at_steps(visits, batch)  # [S, M, W]
         states = steps
@@ -99,22 +113,43 @@ class Members(nn.Module):
         summaries = [
             pool(attention[..., None] * states, batch),
             steps.index_select(0, batch.last_step),
-            0.3 * pool(steps, batch),
+            *(_levels_and_peaks(steps, batch) if self.reads_peaks else [0.3 * pool(steps, batch)]),
             batch.lengths.log()[:, None, None].expand_as(died),
             died.detach(),
             pool(severity.detach(), batch) / batch.lengths[:, None, None],
         ]
-        patient = torch.cat(summaries, 2)  # [B, M, 3 * W + 3]
+        patient = torch.cat(summaries, 2)  # [B, M, summary]
 
         kept = patient
         if self.training and self.dropout:  # one mask serves all members, since drawing it is a large part of a step
             kept = patient * _dropout_mask(patient[:, :1], self.dropout)
-        head_input = torch.cat([self.hidden(kept).relu(), kept], 2)
+        head_input = torch.cat([self.activation(self.hidden(kept)), kept], 2)
         with torch.autocast(head_input.device.type, enabled=False):
             logits = self.head(head_input.to(self.head.weight.dtype))
         own = logits[..., :1] + self.time_effect(batch)[:, None, None]
         output = Output(own.mean(1), patient.flatten(1), states.flatten(1), attention.mean(1))
         return torch.cat([own, died, logits[..., 1:]], 2), output
+
+
+def _levels_and_peaks(steps: Tensor, batch: Batch) -> list[Tensor]:
+    """Three of [B, M, W]: each unit's sum over all visits, its sum over recent ones, and its highest value."""
+    faded = steps * torch.exp(-batch.days_back / FADING_DAYS)[:, None, None]
+    sums = [pool(steps, batch), pool(faded, batch)]
+    peaks = torch.zeros_like(sums[0]).index_reduce(0, batch.step_sample, full_precision(steps), "amax")
+    # Sums grow like a logarithm, so that fifty visits do not count fifty times as much as one.
+    return [*(total.clamp(min=0).log1p() - (-total).relu().log1p() for total in sums), peaks]
+
+
+def _importance(settings: "MLRLPlus.Settings") -> list[float]:
+    """The weight in the loss of the task's outcome, of each of OUTCOMES and, if they have any, of the RELATED."""
+    further = [settings.auxiliary * (RETURN_WEIGHT if outcome == "returns" else 1) for outcome in OUTCOMES]
+    return [1.0, *further, *([settings.related] * len(RELATED) if settings.related else [])]
+
+
+def _dropout_rate(token: str, settings: "MLRLPlus.Settings") -> float:
+    if is_test(token):
+        return settings.test_dropout
+    return settings.code_dropout if chapter_of(split_principal(token)[1]) else settings.field_dropout
 
 
 def _dropout_mask(like: Tensor, rate: Tensor | float) -> Tensor:
@@ -134,23 +169,32 @@ class MLRLPlus(NeuralModel):
         field_dropout: Rate
         dropout: Rate
         averaged_epochs: NonNegativeFloat
+        # A format 1 model has none of these.
+        activation: Literal["relu", "silu"] = "relu"
+        peaks: bool = False
+        related: NonNegativeFloat = 0
+        l2: NonNegativeFloat = 0
+        test_dropout: Rate = 0
 
     base_rates: Tensor
     importance: Tensor
+    penalty_weight: Tensor
 
     def __init__(self, settings: Settings, vocabulary: Vocabulary) -> None:
         super().__init__(settings, vocabulary)
         self.learner = Members(settings, vocabulary)
         self.average = copy.deepcopy(self.learner)  # a moving average of the learner's weights, which does the scoring
-        weights = [settings.auxiliary * (RETURN_WEIGHT if outcome == "returns" else 1) for outcome in OUTCOMES]
-        self.register_buffer("importance", torch.tensor([1.0, *weights]))
-        self.register_buffer("base_rates", torch.zeros(1 + len(OUTCOMES)))
+        self.register_buffer("importance", torch.tensor(_importance(settings)))
+        self.register_buffer("base_rates", torch.zeros_like(self.importance))
+        self.register_buffer("penalty_weight", torch.zeros(()), persistent=settings.l2 > 0)
 
     def initialise(self, data: CohortDataModule) -> None:
         """Each outcome starts at its base rate."""
-        targets = torch.as_tensor(data.every_visit().targets)
+        targets = torch.as_tensor(data.every_visit.targets)[:, : len(self.importance)]
         self.base_rates.copy_(targets.nanmean(0).nan_to_num(0.5).logit(1e-4))
         self.base_rates[0] = self.learner.time_effect.fit(data.train)
+        # As in a Bayesian prior, the penalty weighs less the more samples there are.
+        self.penalty_weight.fill_(self.settings.l2 / (2 * self.settings.members * data.chances.sum()))
         self.average.load_state_dict(self.learner.state_dict())
 
     def forward(self, batch: Batch) -> Output:
@@ -160,9 +204,11 @@ class MLRLPlus(NeuralModel):
     def loss(self, batch: Batch) -> Tensor:
         """Each member is judged alone, on whichever of a sample's outcomes are known."""
         logits, _ = self.learner(batch)
-        outcomes = batch.targets.shape[1]  # a loader of the user's may give the task's own alone
-        weights = batch.target_mask * self.importance[:outcomes]
-        return self.target.loss((logits + self.base_rates)[..., :outcomes], batch.targets[:, None], weights[:, None])
+        known = slice(min(batch.targets.shape[1], len(self.importance)))  # a user's loader may give the task's alone
+        logits, weights = (logits + self.base_rates)[..., known], batch.target_mask[:, known] * self.importance[known]
+        loss = self.target.loss(logits, batch.targets[:, None, known], weights[:, None])
+        # Adam moves a rare code's vector as fast as a common one's. Only a penalty in the loss holds it back.
+        return loss + self.penalty_weight * self.learner.embedding.weight.square().sum()
 
     def outcome_stage(self) -> TrainingStage:
         return TrainingStage(OUTCOME, self.loss, list(self.learner.parameters()), reads="visits")

@@ -4,11 +4,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from mlrl.cohort.lineage import ancestors
 from mlrl.cohort.vocabulary import UNKNOWN, Vocabulary, bin_names
 from mlrl.models.embedding import CodeEmbedding
 from mlrl.sources.chapters import chapter_of
 
-RELATIVES = 4  # the token itself and up to three shared rows
+RELATIVES = 4  # the token itself and three shared rows; a detailed vocabulary may need more
 
 
 class RelatedCodeEmbedding(CodeEmbedding):
@@ -30,18 +31,19 @@ class RelatedCodeEmbedding(CodeEmbedding):
 
 
 def relatives(vocabulary: Vocabulary) -> tuple[Tensor, Tensor, int]:
-    """For each token, rows [vocabulary, RELATIVES] of a table and their weights; and how many rows that table needs."""
+    """For each token, rows [vocabulary, any] of a table and their weights; and how many rows that table needs."""
     shared: dict[str, list[tuple[str, float]]] = {}
     for field, edges in vocabulary.bins.items():
         for name, place in zip(bin_names(field, edges), np.linspace(-1, 1, len(edges) + 1), strict=True):
             shared[name] = [(f"{field} slope", 2 * place), (f"{field} curve", 2 * place**2 - 1)]
     for token in vocabulary.tokens:
-        if chapter := chapter_of(token):
-            system, _, code = token.partition(":")
-            prefixes = [f"{system} {code[:length]}" for length in (2, 3) if len(code) > length]
-            shared[token] = [(parent, 1.0) for parent in (chapter, *prefixes)]
+        if vocabulary.detailed and (groups := ancestors(token)):
+            shared[token] = [(group, 1.0) for group in groups]
+        elif chapter_of(token):  # three levels, none of which is a token's own row
+            shared[token] = [(f"above {group}", 1.0) for group in ancestors(token)[: RELATIVES - 1]]
     row_of = {token: row for row, token in enumerate(vocabulary.tokens)}
-    rows, weights = np.full((len(row_of), RELATIVES), UNKNOWN), np.zeros((len(row_of), RELATIVES), np.float32)
+    shape = len(row_of), max([RELATIVES, *(1 + len(others) for others in shared.values())])
+    rows, weights = np.full(shape, UNKNOWN), np.zeros(shape, np.float32)
     for row, token in enumerate(vocabulary.tokens):
         for slot, (name, weight) in enumerate([(token, 1.0), *shared.get(token, [])]):
             rows[row, slot], weights[row, slot] = row_of.setdefault(name, len(row_of)), weight

@@ -11,6 +11,7 @@ from mlrl.sources.records import Metadata
 from mlrl.sources.rows import Rows
 
 UNREADABLE_CODE = "<unreadable>"  # stands for a cell that is no code, until its visit has counted it
+PRINCIPAL = "principal_diagnosis"
 MANY_WHOLE_NUMBERS = 200
 DIVIDED_BY_ZERO = ("inf", "-inf", "Inf", "-Inf", "Infinity", "-Infinity")  # as pandas, R and databases write it
 
@@ -27,6 +28,11 @@ class Codes(Rows):
     patient: Array | None = None  # a row of the source's patients for an event that names no visit, else BLANK
     taken: Array | None = None  # for a result that was known later than its sample was taken
     from_start: bool = False  # whether they are known as soon as their visit begins
+    principal: Array | bool = False  # as in Events
+
+    def with_principal(self, is_principal: Array) -> "Codes":
+        """For diagnoses whose `visit` is still their row in a table of events. `is_principal` is a mask of its rows."""
+        return replace(self, principal=is_principal[self.visit])
 
     def owned_by(self, owner: "Owner", time: Array | None = None) -> "Codes":
         """For codes whose `visit` is still their row in a table of events: with that row's owner and time."""
@@ -49,6 +55,17 @@ def plain_codes(visit: Array, code: Column) -> Codes:
 
 def code_of(field: str, value: str) -> str:
     return f"{field}:{' '.join(value.lower().split())}"
+
+
+def as_principal(code: str) -> str:
+    """The further token of a visit's principal diagnosis, as in principal_diagnosis:icd9:4280."""
+    return f"{PRINCIPAL}:{code}"
+
+
+def split_principal(token: str) -> tuple[str, str]:
+    """What `as_principal` put before a code, if anything, and the code."""
+    code = token.removeprefix(f"{PRINCIPAL}:")
+    return token.removesuffix(code), code
 
 
 def field_of(heading: str) -> str:

@@ -17,7 +17,7 @@ from mlrl.files import replacing
 from mlrl.registry import SOURCES
 from mlrl.sources import icd
 from mlrl.sources.assemble import assemble
-from mlrl.sources.codes import Codes, Owner, number_codes, text_codes
+from mlrl.sources.codes import Codes, Owner, number_codes, rows_of, text_codes
 from mlrl.sources.column import Column
 from mlrl.sources.records import DESTINATION, Metadata, Records, make_patients, make_visits
 from mlrl.sources.scan import scan
@@ -98,7 +98,8 @@ def _read(settings: Source) -> Records:
         code = Column.concatenate([table[name] for name in DIAGNOSES])
         padding = settings.model_copy(update={"pad_codes": True})
         visit, version = np.tile(rows, len(DIAGNOSES)), Column.constant("9", len(code))
-        return [icd.diagnosis_codes(visit, code, version, padding, metadata).owned_by(Owner(visit))]
+        codes, in_first_column = icd.diagnosis_codes(visit, code, version, padding, metadata), rows_of(code) < len(rows)
+        return [codes.with_principal(in_first_column).owned_by(Owner(visit))]
 
     def fields(names: list[str], absent: str = "") -> list[Codes]:
         given = {name: ~table[name].among([absent]) for name in names}

@@ -37,7 +37,8 @@ def _events(feature: str, part: Codes, placement: Placement) -> Events:
         patient = np.where(visit == BLANK, part.patient, patient)
     unit = Column.constant(None, len(part)) if part.unit is None else part.unit
     visit = visit.astype(np.int32, copy=False)
-    return Events(patient, visit, time, Column.constant(feature, len(part)), part.code, part.value, unit)
+    features = Column.constant(feature, len(part))
+    return Events(patient, visit, time, features, part.code, part.value, unit, part.principal)
 
 
 def _without_unreadable_codes(events: Events, visits: Visits, ended: Array) -> tuple[Visits, Events]:

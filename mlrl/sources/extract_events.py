@@ -17,7 +17,7 @@ from mlrl.sources.extract_checks import Ownership, check_no_time_is_overlooked
 from mlrl.sources.extract_files import ExtractFiles
 from mlrl.sources.extract_visits import Section
 from mlrl.sources.lab_results import BLANK_TESTS, ResultReader, codes_of_tests
-from mlrl.sources.layout import EventsEntry, Slot
+from mlrl.sources.layout import EventsEntry, Flag, Slot
 from mlrl.sources.owners import Owners
 from mlrl.sources.records import Metadata
 from mlrl.sources.scan import Cells, Table
@@ -118,7 +118,19 @@ class EventsReader:
         name = Column.concatenate([self._names(table, slot) for slot in slots])
         if len(name.values) and not self.entry.separator:
             names.add(codes.code, name[cell[codes.visit]])
+        if feature == "diagnoses":
+            codes = codes.with_principal(self._is_principal(table, cell))
         return replace(codes, visit=row[codes.visit])
+
+    def _is_principal(self, table: Table, cell: Array) -> Array:
+        """A mask of the codes in these cells, which are counted down one column of codes after another."""
+        given = self.entry.columns.get("principal", "")
+        if self.entry.separator or given is None:  # the order within a cell may be any
+            return np.zeros(len(cell), bool)
+        if self.entry.is_wide:
+            return (cell < len(table)) & (len(self.entry.slots()) > 1)
+        column = table[self.entry.heading("principal") if self._is_read("principal") else ""]
+        return given.in_column(column, "principal", self.metadata.notes) if isinstance(given, Flag) else column.flags()
 
     def _check_zeros(self, table: Table, code: Column) -> None:
         if any(table.holds_integers(slot.code) for slot in self.entry.slots()) and not self.settings.pad_codes:

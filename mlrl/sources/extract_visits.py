@@ -138,10 +138,7 @@ class Subjects:
         section = self.of_visits
         column, given = section[role], section.entry.columns.get(role)
         if isinstance(given, Flag):
-            found, values = column.as_categories(), Column.of(given.values).as_categories().values.to_pylist()
-            yes = found.among(values)
-            if absent := [value for value in values if not found.among([value]).any()]:
-                self.metadata.notes.append(f"For {role}, no row has {given.column} = {' or '.join(absent)}.")
+            yes = given.in_column(column, role, self.metadata.notes)
             flag = section.rows.agreed(column, np.where(column.filled, yes, BLANK), BLANK)
             return flag if role == "died" else np.maximum(flag, 0)  # a blank is not one of the values
         if not len(column.values):

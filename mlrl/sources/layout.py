@@ -9,12 +9,15 @@ import pydantic
 import yaml
 from pydantic import BeforeValidator, Field, model_validator
 
+from mlrl.arrays import Array
 from mlrl.errors import MlrlError, Settings
 from mlrl.sources.batches import plain_heading
+from mlrl.sources.column import Column
 from mlrl.sources.records import DESTINATION
 from mlrl.sources.settings import Feature, Names
 
 FLAGS = ("died", "inpatient", "planned")
+BY_VALUE = (*FLAGS, "principal")
 LISTS = ("code", "value", "unit", "name")
 TIMES = ("admitted", "discharged", "death_date", "time")  # each may be a column of dates and one of clock times
 HAVE_VALUES = ("measurements", "demographics", "encounter")
@@ -45,6 +48,13 @@ class Flag(Part):
     column: str
     values: Names = Field(alias="is", min_length=1)
 
+    def in_column(self, column: Column, role: str, notes: list[str]) -> Array:
+        """A mask of the rows that say yes. `notes` gains one on any value that no row has."""
+        found, values = column.as_categories(), Column.of(self.values).as_categories().values.to_pylist()
+        if absent := [value for value in values if not found.among([value]).any()]:
+            notes.append(f"For {role}, no row has {self.column} = {' or '.join(absent)}.")
+        return found.among(values)
+
 
 class Entry(Part):
     file: str
@@ -62,8 +72,8 @@ class Entry(Part):
         for role, heading in columns.items():
             if role not in cls.roles:
                 raise ValueError(f"{role} is no role here. Use {', '.join(cls.roles)}")
-            if isinstance(heading, Mapping) and role not in FLAGS:
-                raise ValueError(f"{role} takes a heading; only {', '.join(FLAGS)} can be given by value")
+            if isinstance(heading, Mapping) and role not in BY_VALUE:
+                raise ValueError(f"{role} takes a heading; only {', '.join(BY_VALUE)} can be given by value")
             if isinstance(heading, list) and not ((role in LISTS and heading) or (role in TIMES and len(heading) == 2)):
                 raise ValueError(f"{role} takes one heading" + ", or a date's and a time's" * (role in TIMES))
             checked[role] = Flag.model_validate(heading) if isinstance(heading, Mapping) else heading
@@ -135,7 +145,7 @@ class EventsEntry(Entry):
     icd_version: Annotated[Literal["9", "10", "other"], BeforeValidator(lambda value: str(value).lower())] | None = None
     separator: str | None = None
 
-    roles: ClassVar[tuple[str, ...]] = ("visit_id", "patient_id", "time", *LISTS, "icd_version")
+    roles: ClassVar[tuple[str, ...]] = ("visit_id", "patient_id", "time", *LISTS, "icd_version", "principal")
 
     @model_validator(mode="after")
     def _fits_its_feature(self) -> Self:
@@ -145,6 +155,8 @@ class EventsEntry(Entry):
             raise ValueError(f"a cell of {self.feature} holds one value, so it takes no separator")
         if self.icd_version and self.feature not in ("diagnoses", "procedures"):
             raise ValueError(f"{self.feature} have no icd_version")
+        if self.columns.get("principal") and (self.feature != "diagnoses" or self.is_wide or self.separator):
+            raise ValueError("principal is for diagnoses with one code in a row. Of a list of columns, the first is it")
         lists = [given for role, given in self.columns.items() if role in LISTS and isinstance(given, list)]
         if len(set(map(len, lists))) > 1:
             raise ValueError("its lists of headings must be equally long")

@@ -137,13 +137,13 @@ class _Mimic:
 
     def _diagnoses(self) -> list[Codes]:
         versioned = ["icd_version"] if self.settings.name == "mimic4" else []
-        table = self._scan("diagnoses_icd", ["hadm_id", CODE, *versioned])
+        table = self._scan("diagnoses_icd", ["hadm_id", CODE, *versioned], ["seq_num"])
         if table.holds_integers("icd_code") and not self.settings.pad_codes:
             raise MlrlError(f"{table['icd_code'].origin} {icd.ZEROS_LOST}")
         self._name("d_icd_diagnoses", icd.diagnosis_code)
         owner, version = self._owner(table), table["icd_version"] if versioned else Column.constant("9", len(table))
         codes = icd.diagnosis_codes(owner.visit, table["icd_code"], version, self.settings, self.metadata)
-        return [codes.owned_by(owner)]
+        return [codes.with_principal(table["seq_num"].as_categories().among([1])).owned_by(owner)]
 
     def _procedures(self) -> list[Codes]:
         table = self._scan("procedures_icd", ["hadm_id", CODE], ["chartdate"])

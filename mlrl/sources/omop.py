@@ -57,6 +57,7 @@ GROUP_NAMES = {
     "38003563": "hispanic or latino",
     "38003564": "not hispanic or latino",
 }
+PRIMARY_DIAGNOSES = (32901, 32902, 32903)  # at admission, unspecified, at discharge
 # For each feature: its table, the prefix of its concept column, and the prefix of its date columns.
 EVENTS = {
     "diagnoses": ("condition_occurrence", "condition", "condition_start"),
@@ -223,7 +224,7 @@ class _Omop:
         table = self._scan(
             name,
             ["visit_occurrence_id", concept, f"{dated}_date", *extra.get(feature, [])],
-            ["person_id", f"{dated}_datetime"],
+            ["person_id", f"{dated}_datetime", "condition_status_concept_id"],
             keep=_is_abnormal if feature == "labs" else None,
         )
         if feature == "diagnoses" and self.settings.condition_types:
@@ -238,6 +239,7 @@ class _Omop:
             codes = self.concept_table.icd_codes(owner.visit, code, self.settings, self.metadata)
         else:
             codes = text_codes("abnormal_lab" if feature == "labs" else field, rows_of(code), code)
+        codes = codes.with_principal(concepts(table["condition_status_concept_id"]).among(PRIMARY_DIAGNOSES))
         return [codes.owned_by(owner, self._time(table, dated))]
 
     def _measurements(self) -> Iterator[Codes]:

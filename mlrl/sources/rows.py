@@ -46,6 +46,7 @@ class Events(Rows):
     code: Column  # in full and with its system, as in icd9:4280 or drug:heparin; for a number, its field, as in age
     value: Array  # NaN for a plain code
     unit: Column
+    principal: Array | bool = False  # whether it is its visit's principal diagnosis
 
     @classmethod
     def concatenate(cls, parts: list[Self]) -> Self:
@@ -60,6 +61,7 @@ class Events(Rows):
             code=Column.concatenate([part.code for part in parts]),
             value=np.concatenate([part.value for part in parts]),
             unit=Column.concatenate([part.unit for part in parts]),
+            principal=np.concatenate([np.full(len(part), part.principal) for part in parts]),
         )
 
     @classmethod

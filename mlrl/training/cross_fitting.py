@@ -4,11 +4,14 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Mapping
-from dataclasses import replace
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
+import torch
 from scipy.special import expit
 
 from mlrl.arrays import Array
@@ -17,7 +20,6 @@ from mlrl.data.datamodule import CohortDataModule
 from mlrl.errors import MlrlError
 from mlrl.evaluation.metrics import metrics
 from mlrl.isolation import own_random_state, seed_everything
-from mlrl.models.base import Model
 from mlrl.models.checks import initialise_checked
 from mlrl.models.ensemble import Ensemble, Member
 from mlrl.results import MemberResult
@@ -25,6 +27,34 @@ from mlrl.scoring.saved import logits_of
 from mlrl.training.checkpoints import SafeCheckpoints, last_checkpoint, read_checkpoint
 from mlrl.training.fit import Fitting, fit
 from mlrl.training.trainer import is_launched
+from mlrl.training.workers import as_finished, worker_count
+
+OUTCOME_OF_FIT = "fitted.ckpt"
+
+
+@dataclass(frozen=True)
+class MemberFit:
+    """One member on one inner fold."""
+
+    member: Member
+    data: CohortDataModule
+    split: Array  # of each patient
+    seed: int
+
+    def run(self, fitting: Fitting) -> None:
+        """Leaves its weights, its scores of the fold that it held out and whether it converged in OUTCOME_OF_FIT."""
+        optimizer = self.member.optimizer
+        data = self.data.with_split(self.split, optimizer.batch_size, self.seed)
+        seed_everything(self.seed)
+        model = self.member.build(data.vocabulary, self.seed)
+        initialise_checked(model, data)
+        progress = fit(model, data, replace(fitting, patience=optimizer.patience, private=True))
+        outcome = {
+            "state_dict": model.state_dict(),
+            "logits": torch.from_numpy(logits_of(model, data.val)),
+            "converged": progress.has_converged(optimizer.patience, fitting.trainer.get("max_epochs")),
+        }
+        SafeCheckpoints().save_checkpoint(outcome, fitting.folder / OUTCOME_OF_FIT)
 
 
 def cross_fit(ensemble: Ensemble, data: CohortDataModule, fitting: Fitting) -> list[MemberResult]:
@@ -37,21 +67,32 @@ def cross_fit(ensemble: Ensemble, data: CohortDataModule, fitting: Fitting) -> l
     # From here on, the folder is known to hold this run's work.
     SafeCheckpoints().save_checkpoint({"members": finished}, path)
 
+    fits = {
+        f"{number}-{fold}": MemberFit(settings.member_keys[name], data, split, _seed(ensemble, fold))
+        for number, name in enumerate(settings.members)
+        for fold, split in enumerate(splits)
+    }
+    folders = {key: path.parent / f"member-{key}" for key in fits}
+    workers = min(worker_count(fitting.trainer), settings.folds)  # each needs memory of its own
+    trainer = {**fitting.trainer, "enable_progress_bar": False} if workers > 1 else fitting.trainer
+    jobs = {
+        key: partial(fits[key].run, replace(fitting, trainer=trainer, folder=folders[key]))
+        for key in fits
+        if key not in finished
+    }
+    _show(f"Fitting {len(jobs)} members, {workers} at a time")
+    with closing(as_finished(jobs, workers)) as keys:
+        for key in keys:
+            finished[key] = read_checkpoint(folders[key] / OUTCOME_OF_FIT)
+            SafeCheckpoints().save_checkpoint({"members": finished}, path)
+            _show(f"Fitted {len(finished)} of {len(fits)}")
+
     logits = np.full((len(cohort.samples), len(settings.members)), np.nan)
-    for fold, split in enumerate(splits):
-        seed = int(np.random.SeedSequence([ensemble.hparams["seed"], fold]).generate_state(1)[0]) % 2**31
-        for number, name in enumerate(settings.members):
-            inner = data.with_split(split, settings.member_keys[name].optimizer.batch_size, seed)
-            key, place = f"{number}-{fold}", number * settings.folds + fold
-            own_folder = path.parent / f"member-{key}"
-            if key not in finished:
-                _show(f"Fitting {name} on fold {fold + 1} of {settings.folds}")
-                finished[key] = _fit_member(settings.member_keys[name], inner, replace(fitting, folder=own_folder))
-                SafeCheckpoints().save_checkpoint({"members": finished}, path)
-            shutil.rmtree(own_folder, ignore_errors=True)
-            member = cast(Model, ensemble.fitted[place].eval())
-            member.load_state_dict(finished[key]["state_dict"])
-            logits[inner.cohort.rows(VAL), number] = logits_of(member, inner.val)
+    for place, (key, member) in enumerate(zip(fits, ensemble.fitted, strict=True)):
+        shutil.rmtree(folders[key], ignore_errors=True)
+        member.load_state_dict(finished[key]["state_dict"])
+        held_out = fits[key].split[cohort.samples.patient] == VAL
+        logits[held_out, place // settings.folds] = finished[key]["logits"].numpy()
     ensemble.combine(logits, cohort.samples.label)
     ensemble.eval()
     return _summary(ensemble, logits, cohort.samples.label, finished)
@@ -69,13 +110,8 @@ def cross_fit_without_a_run(trainer: Mapping[str, Any], ensemble: Ensemble, data
         cross_fit(ensemble, data, Fitting(trainer, Path(folder), patience=1))
 
 
-def _fit_member(member: Member, data: CohortDataModule, fitting: Fitting) -> dict[str, Any]:
-    seed_everything(data.seed)
-    model, patience = member.build(data.vocabulary, data.seed), member.optimizer.patience
-    initialise_checked(model, data)
-    progress = fit(model, data, replace(fitting, patience=patience, private=True))
-    converged = progress.has_converged(patience, fitting.trainer.get("max_epochs"))
-    return {"state_dict": model.state_dict(), "converged": converged}
+def _seed(ensemble: Ensemble, fold: int) -> int:
+    return int(np.random.SeedSequence([ensemble.hparams["seed"], fold]).generate_state(1)[0]) % 2**31
 
 
 def _summary(ensemble: Ensemble, logits: Array, label: Array, finished: dict[str, Any]) -> list[MemberResult]:

@@ -1,0 +1,108 @@
+"""What `lr` and `lightgbm` read beyond plain counts: groups of codes, windows of time, and when each code was seen.
+
+An item is any visit, a token, or a group of tokens such as an ICD chapter or all drugs.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import Field, PositiveInt
+from scipy import sparse
+from torch import Tensor
+
+from mlrl import errors
+from mlrl.arrays import Array, run_ends, run_starts
+from mlrl.cohort.lineage import ancestors
+from mlrl.cohort.vocabulary import Vocabulary
+from mlrl.data.batch import Batch
+from mlrl.data.datamodule import CohortDataModule
+from mlrl.models.counts import multi_hot
+from mlrl.models.exact import ExactModel
+from mlrl.sources.features import FEATURE_OF_FIELD
+
+HALFWAY_DAYS = 90  # after which a code's recency is one half
+
+
+class HistoryCountModel(ExactModel):
+    """With all three settings off, its features are those of any ExactModel."""
+
+    class Settings(errors.Settings):
+        hierarchy: bool = False
+        windows: list[PositiveInt] = Field(default_factory=list)
+        recency: bool = False
+
+    kept: Tensor  # a mask of the columns of `features` that were fitted on
+
+    def __init__(self, settings: Any, vocabulary: Vocabulary) -> None:
+        super().__init__(settings, vocabulary)
+        self.groups = groups_of(vocabulary.tokens) if settings.hierarchy else sparse.csr_matrix((len(vocabulary), 0))
+        items = 1 + len(vocabulary) + self.groups.shape[1]
+        further = 2 * self.groups.shape[1] + items * (len(settings.windows) + 2 * settings.recency)
+        self.has_further_features = further > 0
+        self.register_buffer("kept", torch.ones(self.feature_count + further, dtype=torch.bool), further > 0)
+
+    def features(self, batch: Batch) -> sparse.csr_matrix:
+        if not self.has_further_features:
+            return super().features(batch)
+        codes, visit = multi_hot(batch, len(self.vocabulary)), batch.step_visit.cpu().numpy()
+        groups, days = codes @ self.groups, batch.days_back.cpu().numpy()
+        items = sparse.hstack([sparse.csr_matrix(np.ones((batch.visit_count, 1))), codes, groups], format="csr")
+        counts = [
+            _visits_read(batch, np.ones(len(visit), bool)) @ groups,
+            groups[visit[batch.last_step.cpu().numpy()]],
+            *(_visits_read(batch, days <= window) @ items for window in self.settings.windows),
+        ]
+        times = _latest_and_earliest(items[visit], batch) if self.settings.recency else []
+        return sparse.hstack([super().features(batch), *map(self.scaled, counts + times)], format="csr")
+
+    def training_matrices(self, data: CohortDataModule) -> tuple[sparse.csr_matrix, sparse.csr_matrix]:
+        """Chooses the `kept` columns, and gives them for the training and the validation samples."""
+        train = self.matrix(data.train)
+        if self.has_further_features:
+            self.kept.copy_(torch.from_numpy(distinct_columns(train)))
+        return self.kept_columns(train), self.kept_columns(self.matrix(data.val))
+
+    def kept_columns(self, features: sparse.csr_matrix) -> sparse.csr_matrix:
+        return features[:, self.kept.cpu().numpy()]
+
+
+def groups_of(tokens: list[str]) -> sparse.csr_matrix:
+    """[tokens, groups] with a one where a token lies in a group: one of its ICD ancestors, or its kind of code."""
+    members: dict[str, list[int]] = {}
+    for row, token in enumerate(tokens):
+        kind = FEATURE_OF_FIELD.get(token.partition(":")[0])
+        for group in [*ancestors(token), *([kind] if kind else [])]:
+            members.setdefault(group, []).append(row)
+    for row, token in enumerate(tokens):  # a category may be a token as well as the group of those below it
+        members.get(token, []).append(row)
+    rows = [row for found in members.values() for row in found]
+    columns = np.repeat(np.arange(len(members)), np.array([len(found) for found in members.values()], int))
+    return sparse.csr_matrix((np.ones(len(rows)), (rows, columns)), shape=(len(tokens), len(members)))
+
+
+def distinct_columns(features: sparse.csr_matrix) -> Array:
+    """A mask of the columns that are no copy of an earlier one. With one visit to a patient, most would be."""
+    signatures = np.random.default_rng(0).random(features.shape[0]) @ features
+    distinct = np.zeros(features.shape[1], bool)
+    distinct[np.unique(signatures, return_index=True)[1]] = True
+    return distinct
+
+
+def _visits_read(batch: Batch, chosen_steps: Array) -> sparse.csr_matrix:
+    """[B, V] with a one where the visit is among the sample's masked steps."""
+    sample, visit = batch.step_sample.cpu().numpy()[chosen_steps], batch.step_visit.cpu().numpy()[chosen_steps]
+    return sparse.csr_matrix((np.ones(len(visit)), (sample, visit)), shape=(len(batch), batch.visit_count))
+
+
+def _latest_and_earliest(by_step: sparse.csr_matrix, batch: Batch) -> list[sparse.csr_matrix]:
+    """From [S, items] to two of [B, items]: how recent an item's latest step is, and its earliest.
+
+    Each is one on the sample's day and nears zero with time. Zero itself stands for never.
+    """
+    seen = by_step.tocsc().tocoo()  # item after item, each with its steps in order
+    sample, days = batch.step_sample.cpu().numpy()[seen.row], batch.days_back.cpu().numpy()[seen.row]
+    nearness = HALFWAY_DAYS / (HALFWAY_DAYS + days.astype(float))
+    ends = run_ends(seen.col) | run_ends(sample), run_starts(seen.col) | run_starts(sample)
+    shape = len(batch), by_step.shape[1]
+    return [sparse.csr_matrix((nearness[end], (sample[end], seen.col[end])), shape=shape) for end in ends]
