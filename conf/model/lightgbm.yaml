@@ -7,10 +7,11 @@ model:
   recency: true # adds how long ago each code was last and first seen
   windows: [31, 92, 365] # also counts within so many days before the sample
   learning_rate: 0.04 # each tree's weight
-  num_leaves: 12 # the most in a tree
+  num_leaves: 20 # the most in a tree
   min_data_in_leaf: 20 # the fewest samples in a leaf
   feature_fraction: 1.0 # the share of features that a tree sees; under 0.6 is slow on many codes
-  feature_fraction_bynode: 0.1 # the share of those that a split sees
+  feature_fraction_bynode: 0.3 # the share of those that a split sees
+  extra_trees: true # tries one random threshold for each feature, which overfits less
   bagging_fraction: 0.8 # the share of samples that a tree sees
   lambda_l2: 10 # the penalty on the leaves' values
   num_iterations: 2000 # the most trees

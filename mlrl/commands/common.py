@@ -61,6 +61,7 @@ class LatestRecords:
         self._latest: tuple[Source, Records] | None = None
 
     def __call__(self, settings: Source) -> Records:
+        settings = settings.model_copy(update={"code_level": "full"})  # as all records are, whatever a model reads
         if self._latest is None or self._latest[0] != settings:
             self._latest = None  # frees the old records before the new are read
             self._latest = (settings, read_records(settings))

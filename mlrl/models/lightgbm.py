@@ -38,6 +38,7 @@ class BoostedTrees(HistoryCountModel):
         min_data_in_leaf: PositiveInt
         feature_fraction: float = Field(gt=0, le=1)
         feature_fraction_bynode: float = Field(default=1, gt=0, le=1)
+        extra_trees: bool = False
         bagging_fraction: float = Field(gt=0, le=1)
         lambda_l2: NonNegativeFloat
         num_iterations: PositiveInt

@@ -25,7 +25,7 @@ METRICS = {
     "f1": "F1",
     "brier": "Brier",
 }
-MODEL_OWN = ("model.", "optimizer.")
+MODEL_OWN = ("model.", "optimizer.", "data.detail", "data.code_level")  # the keys whose defaults a model chooses
 Item = TypeVar("Item")
 
 
@@ -183,6 +183,13 @@ def _label(rows: list[Row]) -> None:
             row.label += f" (data {number})"
 
 
+def _distance(one: Result, other: Result) -> tuple[bool, int]:
+    """Whether two runs read different inputs, and in how many of their `data` keys they differ."""
+    keys = {key for key in (*one["settings"], *other["settings"]) if key.startswith("data.")}
+    differing = sum(one["settings"].get(key) != other["settings"].get(key) for key in keys)
+    return one["inputs_fingerprint"] != other["inputs_fingerprint"], differing
+
+
 def _estimate(rows: list[Row], reference: str | None) -> None:
     runs = [run for row in rows for run in row.runs]
     if len(runs) == 1:
@@ -210,10 +217,10 @@ def _estimate(rows: list[Row], reference: str | None) -> None:
         own, mean = folds(row), joint.mean(folds(row))
         single = _own_interval(row.first) if len(row.runs) == 1 else (max(mean.low, 0), min(mean.high, 1))
         row.auroc = Estimate(mean.value, *single)
-        # Another model meets the reference that read the same inputs; the reference's variants meet its first row.
+        # Another model meets the reference that read the most similar inputs; the reference's variants meet its first row.
         rivals = [other for other in references if folds(other).keys() & own.keys()]
         if row.first["model"] != name:
-            rivals.sort(key=lambda other: other.first["inputs_fingerprint"] != row.first["inputs_fingerprint"])
+            rivals.sort(key=lambda other: _distance(row.first, other.first))
         if rivals and rivals[0] is not row:
             row.reference, theirs = rivals[0], folds(rivals[0])
             row.difference = joint.mean({fold: own[fold] for fold in own if fold in theirs}, theirs)

@@ -48,7 +48,9 @@ def source_for(card: ModelCard, stated: Mapping[str, Any], also: Sequence[Featur
         "features": card.tokenizer.features,
         "require_visit_id": card.tokenizer.requires_visit_id,
     }
-    _check_unchanged(stated, saved | fixed | {"max_visits": card.tokenizer.max_visits})
+    _check_unchanged(
+        stated, saved | fixed | {"max_visits": card.tokenizer.max_visits, "detail": card.tokenizer.detailed}
+    )
     name, remembered = stated["name"], {}
     if saved.get("name", name) == name:
         kind = SOURCES[name]

@@ -12,7 +12,7 @@ from mlrl.cohort.visit_tokens import Numbers, VisitTokens
 from mlrl.errors import MlrlError
 from mlrl.scoring.card import ModelCard, Profile, Scale
 from mlrl.scoring.scales import fit_scale, fit_test_scale, is_rescaled, is_wild
-from mlrl.sources.codes import field_of
+from mlrl.sources.codes import PRINCIPAL, field_of, split_principal
 from mlrl.sources.features import DIAGNOSIS_FIELDS, FEATURE_OF_FIELD
 from mlrl.sources.measurements import FIELD, is_test, tested_in
 from mlrl.sources.records import DAYS_SINCE_LAST_VISIT, LENGTH_OF_STAY, Records
@@ -34,6 +34,7 @@ def fit_profile(cohort: Cohort) -> Profile:
     has_diagnosis = tokens.summed_by_step(np.isin(tokens.fields, DIAGNOSIS_FIELDS)[tokens.ids]) > 0
     coded = has_diagnosis[steps.of_own_visit(cohort.samples.take(cohort.rows(TRAIN)))]
     is_known = np.isin(tokens.names.to_pylist(), cohort.vocabulary.tokens)
+    counts[np.array(tokens.fields, str) == PRINCIPAL] = 0  # which only repeat a diagnosis
     is_result = np.array(tokens.fields, str) == FIELD
     counts[is_result & ~is_known] = 0  # as they may be a few patients' own words
     kinds = kinds_of(tokens)
@@ -69,7 +70,7 @@ def fit_profile(cohort: Cohort) -> Profile:
 
 def kind_of(name: str) -> str:
     """The field of a token. All systems of one kind of code count as one field, and each test as one of its own."""
-    field, _, code = tested_in(name).partition(":")
+    field, _, code = tested_in(split_principal(name)[1]).partition(":")
     return field_of(code) if is_test(name) else FEATURE_OF_FIELD.get(field, field)
 
 
