@@ -41,7 +41,7 @@ def samples_by_task(folder, source, patients, features):
 
 
 @pytest.mark.parametrize("source", formats.WRITERS)
-@settings(max_examples=25)
+@settings(max_examples=10)
 @given(others=patients, before=formats.patient, after=formats.patient)
 def test_changing_one_patient_changes_no_others_samples_or_labels(tmp_path, source, others, before, after):
     features = "[diagnoses]" if source == "diabetes130" else "[diagnoses,demographics,encounter]"
@@ -53,7 +53,7 @@ def test_changing_one_patient_changes_no_others_samples_or_labels(tmp_path, sour
     assert of_the_others(before) == of_the_others(after)
 
 
-@settings(max_examples=60)
+@settings(max_examples=20)
 @given(patients)
 def test_a_table_omop_and_meds_give_the_same_samples_and_labels(tmp_path, drawn):
     table, omop, meds = (

@@ -8,6 +8,6 @@ hydra:
   sweeper:
     params:
       optimizer.learning_rate: choice(0.002, 0.005, 0.01)
-      optimizer.weight_decay: choice(0.0, 0.3, 1.0, 3.0)
+      model.l2: choice(3, 10, 30, 100)
       model.code_dropout: choice(0.05, 0.1, 0.2, 0.4)
       model.dropout: choice(0.1, 0.3, 0.5)

@@ -7,7 +7,7 @@ import numpy as np
 from mlrl.arrays import Array
 from mlrl.cohort.code_levels import at_level, is_icd
 from mlrl.sources.chapters import chapter_of
-from mlrl.sources.codes import split_principal
+from mlrl.sources.principal import split_principal
 
 FEWEST_STEPS = 5  # in training, for a code below a category to be told from its parent
 SHORTEST_GROUP = 2

@@ -22,9 +22,10 @@ from mlrl.cohort.visit_tokens import Selection, VisitTokens
 from mlrl.cohort.vocabulary import UNKNOWN_TOKEN, Bins, Vocabulary, fit_bins
 from mlrl.config import SMALLEST_GROUP
 from mlrl.errors import MlrlError
-from mlrl.sources.codes import PRINCIPAL, as_principal, field_in_unit
+from mlrl.sources.codes import field_in_unit
 from mlrl.sources.column import BLANK, Column
 from mlrl.sources.measurements import Results, names_of
+from mlrl.sources.principal import PRINCIPAL, as_principal
 from mlrl.sources.records import DESTINATION, LENGTH_FIELDS, Metadata, Records
 from mlrl.sources.rows import Events
 from mlrl.sources.settings import CodeLevel, Feature, IcdMap

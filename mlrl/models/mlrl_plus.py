@@ -28,8 +28,8 @@ from mlrl.models.recurrent import BiLSTM
 from mlrl.models.relatives import RelatedCodeEmbedding
 from mlrl.registry import MODELS
 from mlrl.sources.chapters import chapter_of
-from mlrl.sources.codes import split_principal
 from mlrl.sources.measurements import is_test
+from mlrl.sources.principal import split_principal
 from mlrl.sources.records import DESTINATION
 
 RETURN_WEIGHT = 0.3  # whether a patient ever returns is common, and would drown the rarer outcomes

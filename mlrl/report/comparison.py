@@ -217,7 +217,7 @@ def _estimate(rows: list[Row], reference: str | None) -> None:
         own, mean = folds(row), joint.mean(folds(row))
         single = _own_interval(row.first) if len(row.runs) == 1 else (max(mean.low, 0), min(mean.high, 1))
         row.auroc = Estimate(mean.value, *single)
-        # Another model meets the reference that read the most similar inputs; the reference's variants meet its first row.
+        # Another model meets the reference with the nearest inputs; the reference's variants meet its first row.
         rivals = [other for other in references if folds(other).keys() & own.keys()]
         if row.first["model"] != name:
             rivals.sort(key=lambda other: _distance(row.first, other.first))

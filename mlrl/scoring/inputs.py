@@ -22,10 +22,14 @@ from mlrl.scoring.shifts import shifts
 from mlrl.sources.features import DIAGNOSIS_FIELDS
 from mlrl.sources.icd_catalogue import icd_names
 from mlrl.sources.measurements import names_of
+from mlrl.sources.principal import PRINCIPAL
 from mlrl.sources.records import Records
 from mlrl.sources.settings import IcdMap
 
 MOST_UNKNOWN, MOST_FOREIGN = 0.5, 0.2
+NO_PRINCIPAL = (
+    "The model also reads which diagnosis is the principal one, and this data does not say. Its risks are less sharp."
+)
 Asked = Callable[[Task, Records], Anchors]
 
 
@@ -58,13 +62,16 @@ class Inputs:
         records, task = replace(records, metadata=metadata), _as_it_applies(model, records)
         anchors = asked(task, records) if card.tokenizer.makes_snapshots else None
         tokens = card.tokenizer.tokenize(records, icd_map, metadata, anchors)
-        unknown = model.vocabulary.entries(tokens.names)[tokens.ids] == UNKNOWN
+        is_principal = np.array(tokens.fields, str) == PRINCIPAL  # its code is among the tokens too, and counts there
+        unknown = ((model.vocabulary.entries(tokens.names) == UNKNOWN) & ~is_principal)[tokens.ids]
         accepted = profile.accepted_fields(card, accepted)
         _check_code_systems(model, records, tokens, is_mapped=bool(icd_map))
         _check_values_known(model, tokens, unknown, accepted)
         metadata.notes += profile.check_fields(card, records, tokens, accepted)
         profile.check_scales(card.profile, tokens, accepted)
         metadata.notes += shifts(card.profile, records, tokens)
+        if card.tokenizer.reads_principal and not is_principal.any():
+            metadata.notes.append(NO_PRINCIPAL)
         metadata.notes += absent_kinds(task.code_sets, records)
         return cls(model, records, tokens, EncodedVisits.encode(tokens, card.tokenizer), unknown, accepted)
 

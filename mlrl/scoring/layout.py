@@ -48,9 +48,8 @@ def source_for(card: ModelCard, stated: Mapping[str, Any], also: Sequence[Featur
         "features": card.tokenizer.features,
         "require_visit_id": card.tokenizer.requires_visit_id,
     }
-    _check_unchanged(
-        stated, saved | fixed | {"max_visits": card.tokenizer.max_visits, "detail": card.tokenizer.detailed}
-    )
+    of_the_tokenizer = {"max_visits": card.tokenizer.max_visits, "detail": card.tokenizer.detailed}
+    _check_unchanged(stated, saved | fixed | of_the_tokenizer)
     name, remembered = stated["name"], {}
     if saved.get("name", name) == name:
         kind = SOURCES[name]

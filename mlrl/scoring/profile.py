@@ -12,9 +12,10 @@ from mlrl.cohort.visit_tokens import Numbers, VisitTokens
 from mlrl.errors import MlrlError
 from mlrl.scoring.card import ModelCard, Profile, Scale
 from mlrl.scoring.scales import fit_scale, fit_test_scale, is_rescaled, is_wild
-from mlrl.sources.codes import PRINCIPAL, field_of, split_principal
+from mlrl.sources.codes import field_of
 from mlrl.sources.features import DIAGNOSIS_FIELDS, FEATURE_OF_FIELD
 from mlrl.sources.measurements import FIELD, is_test, tested_in
+from mlrl.sources.principal import PRINCIPAL, split_principal
 from mlrl.sources.records import DAYS_SINCE_LAST_VISIT, LENGTH_OF_STAY, Records
 
 FROM_DATES = ("age", LENGTH_OF_STAY, DAYS_SINCE_LAST_VISIT)  # whose units are ours

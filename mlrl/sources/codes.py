@@ -11,7 +11,6 @@ from mlrl.sources.records import Metadata
 from mlrl.sources.rows import Rows
 
 UNREADABLE_CODE = "<unreadable>"  # stands for a cell that is no code, until its visit has counted it
-PRINCIPAL = "principal_diagnosis"
 MANY_WHOLE_NUMBERS = 200
 DIVIDED_BY_ZERO = ("inf", "-inf", "Inf", "-Inf", "Infinity", "-Infinity")  # as pandas, R and databases write it
 
@@ -55,17 +54,6 @@ def plain_codes(visit: Array, code: Column) -> Codes:
 
 def code_of(field: str, value: str) -> str:
     return f"{field}:{' '.join(value.lower().split())}"
-
-
-def as_principal(code: str) -> str:
-    """The further token of a visit's principal diagnosis, as in principal_diagnosis:icd9:4280."""
-    return f"{PRINCIPAL}:{code}"
-
-
-def split_principal(token: str) -> tuple[str, str]:
-    """What `as_principal` put before a code, if anything, and the code."""
-    code = token.removeprefix(f"{PRINCIPAL}:")
-    return token.removesuffix(code), code
 
 
 def field_of(heading: str) -> str:

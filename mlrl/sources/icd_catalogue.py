@@ -14,6 +14,8 @@ from typing import Any
 
 import pandas as pd
 
+from mlrl.sources.principal import split_principal
+
 SHORTEST = {"icd9": 3, "icd10": 3}  # a longer code with no title of its own takes that of its nearest parent
 
 
@@ -21,7 +23,7 @@ def icd_names(tokens: Iterable[str]) -> dict[str, str]:
     """The title of each of these tokens that is an ICD code with one."""
     names = {}
     for token in tokens:
-        system, _, code = token.partition(":")
+        system, _, code = split_principal(token)[1].partition(":")
         titles = _titles(system)
         parents = (code[:length] for length in range(len(code), SHORTEST.get(system, len(code)) - 1, -1))
         if title := next(filter(None, map(titles.get, parents)), None):

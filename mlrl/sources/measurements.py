@@ -8,6 +8,7 @@ import numpy as np
 
 from mlrl.arrays import Array
 from mlrl.sources.column import BLANK, Column
+from mlrl.sources.principal import split_principal
 from mlrl.sources.rows import Events, Rows
 from mlrl.sources.times import NO_TIME
 
@@ -90,7 +91,8 @@ def names_of(tokens: Iterable[str], by_code: Mapping[str, str]) -> dict[str, str
     """The names of those tokens that have one. A measurement's is its test's, followed by its unit or its result."""
     names = {}
     for token in tokens:
-        code = token if token in by_code else tested_in(token)
+        plain = split_principal(token)[1]
+        code = plain if plain in by_code else tested_in(plain)
         if code in by_code:
-            names[token] = by_code[code] + token.removeprefix(code)
+            names[token] = by_code[code] + plain.removeprefix(code)
     return names

@@ -5,7 +5,7 @@ import os
 import sys
 import threading
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Mapping
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
@@ -26,7 +26,7 @@ def worker_count(trainer: Mapping[str, Any]) -> int:
     return torch.get_num_threads() if is_one_process and can_fork and not torch.accelerator.is_available() else 1
 
 
-def as_finished(jobs: Mapping[str, Callable[[], None]], workers: int) -> Iterator[str]:
+def as_finished(jobs: Mapping[str, Callable[[], None]], workers: int) -> Generator[str]:
     """Runs the jobs, in order, and gives each one's name as it ends. A job must leave its result in a file.
 
     The first failure is raised, and closing the iterator ends the jobs that are still running.
