@@ -5,13 +5,10 @@ import sys
 from pathlib import Path
 
 from processes import MLRL, timed
+from studies import WITH_A_LAYOUT
 
-AT_YEAR_END = ["task.at=year_end", "task.days=365", "task.min_age=0"]
 QUESTIONS = [
-    ("meps", ["task=admission", *AT_YEAR_END]),
-    ("nhds", ["task=hospital_mortality", "task.at=discharge"]),
-    ("nhanes", ["task=mortality", "task.at=visit", "task.days=1826", "data.end=2019-01-01"]),
-    ("physionet2012", ["task=hospital_mortality", "task.hours=48", "task.min_age=0"]),
+    *((study.folder, study.question.split()) for study in WITH_A_LAYOUT),
     ("meps", ["task=diagnosis", "task.codes=[icd9:250,icd10:E11]", "task.lookback_days=180", "task.min_age=0"]),
 ]
 READ = """

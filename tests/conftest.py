@@ -63,6 +63,18 @@ def trained(planted_file, tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
+def figures_only_where_they_matter(request, monkeypatch):
+    """Drawing the report of every run would take a quarter of the tests' time."""
+    if not request.node.get_closest_marker("draws_figures"):
+        monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda _, target, **__: _write_nothing(target))
+
+
+def _write_nothing(target):
+    if isinstance(target, Path):
+        target.touch()
+
+
+@pytest.fixture(autouse=True)
 def no_plugin_outlives_its_test():
     yield
     from hydra.core.config_store import ConfigStore

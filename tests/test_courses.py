@@ -80,7 +80,9 @@ def test_a_course_is_what_pandas_makes_of_the_rows(tokenizer, results):
     records = records_from([(0, -200, 500, True)], results)
     rows = pd.DataFrame([(-100, "k", 0), *(result[2:] for result in results)], columns=["hour", "test", "value"])
     by_test = rows.drop_duplicates().sort_values(["hour", "value"]).groupby("test")["value"]
-    expected = by_test.agg(["first", "last", "min", "max", "mean", "count"]).to_numpy()
+    expected = by_test.agg(
+        ["first", "last", "min", "max", "mean", lambda values: values.tail(-(-len(values) // 5)).mean(), "count"]
+    ).to_numpy()
     assert tokenizer.select(records, None, records.metadata).courses.values == pytest.approx(expected)
 
 
@@ -88,7 +90,7 @@ def test_a_course_is_what_pandas_makes_of_the_rows(tokenizer, results):
 def test_normal_scores_keep_the_order_and_stay_small(training, new):
     values = np.sort(np.array([*training, new], np.float32))
     knots = fit_knots(np.array(training, np.float32))
-    scores = as_scores(np.column_stack([*[values] * 5, np.ones_like(values)]), np.zeros(len(values), int), [knots])[
+    scores = as_scores(np.column_stack([*[values] * 6, np.ones_like(values)]), np.zeros(len(values), int), [knots])[
         :, 0
     ]
     assert (np.diff(scores) >= 0).all() and np.abs(scores).max() < 4

@@ -32,6 +32,7 @@ def test_a_sweep_of_two_process_runs_with_an_unsupervised_stage(planted_file, tm
         "model.width=16",
         "trainer=ddp",
         "trainer.accelerator=cpu",
+        *(["trainer.strategy=ddp_fork"] * (sys.platform == "linux")),  # faster; test_plugins.py has a sweep that spawns
         "trainer.max_epochs=3",
     ]
     fast = ["optimizer.learning_rate=0.02", "optimizer.batch_size=100"]

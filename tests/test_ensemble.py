@@ -47,6 +47,7 @@ def test_validation_figures_come_from_members_that_never_saw_the_patient(tmp_pat
         data=table.assign(code=10_000 + table.index).astype({"code": str}),
     )
     keys = ["model.members=[lr]", "model.folds=3", "+model.member_keys.lr.model.inverse_penalties=[100]"]
+    keys.append("+model.member_keys.lr.model.hierarchy=false")
     model = api.build_model("ensemble", data, *keys)
     model.fit(data)
     rows, label = data.cohort.rows(TRAIN), data.train.label
@@ -154,6 +155,6 @@ def test_an_epoch_of_every_visit_grows_with_the_visits_and_not_with_their_square
         batches = list(loader)
         assert len(batches) == len(loader)
         assert sum(batch.target_mask[:, 0].sum() for batch in batches) == len(data.train)
-        assert visits < sum(batch.lengths.sum() for batch in batches) < 3 * visits
+        assert visits / 10 < sum(batch.lengths.sum() for batch in batches) < 1.2 * visits
         drawn.append({row for batch in batches for row in batch.rows.tolist()})
     assert drawn[0] != drawn[1]

@@ -42,6 +42,7 @@ def test_a_model_of_labels_still_reads_no_time_since_the_last_visit():
     assert run.predictions["probability"].tolist() == pytest.approx(expected.tolist(), abs=1e-5)
 
 
+@pytest.mark.draws_figures
 def test_the_runs_give_a_report_and_can_be_probed(mlrl, tmp_path):
     mlrl("probe", "runs=finished", "classifiers=[lr]")
     summary = pd.read_csv("finished/summary.csv").query("task == 'mortality'").set_index("model")["auroc"]

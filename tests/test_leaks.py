@@ -116,7 +116,7 @@ def test_a_stay_that_goes_on_shows_what_was_known_and_no_more(names_visit, end):
     known_by_then = {"drug:c0", "abnormal_lab:c1", "measurement:c0", "ward:w1", "days_since_last_visit"}
     assert so_far.keys() == known_by_then | {"age", "sex:female", "language:en"}
     # With no visit of its own, the result from before the admission lies on a day that has ended.
-    assert so_far["measurement:c0"] == ([0, 2, 0, 2, 1, 2] if names_visit else [2, 2, 2, 2, 2, 1])
+    assert so_far["measurement:c0"] == ([0, 2, 0, 2, 1, 2, 2] if names_visit else [2, 2, 2, 2, 2, 2, 1])
 
 
 @given(st.sampled_from([57, 60, 200]), st.booleans(), st.integers(0, 1))

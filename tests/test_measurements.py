@@ -145,7 +145,7 @@ def test_a_result_is_known_when_it_is_stored_and_ordered_by_when_it_was_taken(tm
         d_labitems="itemid,label\n7,Troponin\n",
     )
     cohort = cohort_of("data=mimic4", path, "task=readmission", "data.features=measurements", "data.fold=1")
-    assert courses_of(cohort) == {("1", "7"): [1, 2, 1, 2, 1.5, 2], ("2020-01-05", "7"): [9, 9, 9, 9, 9, 1]}
+    assert courses_of(cohort) == {("1", "7"): [1, 2, 1, 2, 1.5, 2, 2], ("2020-01-05", "7"): [9, 9, 9, 9, 9, 9, 1]}
     assert names_in(cohort) == {"Troponin"}
     groups = {name: column.text().to_pylist() for name, column in cohort.records.visits.groups.items()}
     assert groups == {"race": ["white"], "insurance": ["medicare"]}
@@ -167,7 +167,7 @@ def test_omop_gives_results_their_names_and_groups(tmp_path):
         "10,Creatinine,LOINC,1\n11,Nitrite,LOINC,2\n12,Trace,LOINC,3\n8840,milligram per deciliter,UCUM,mg/dL\n",
     )
     cohort = cohort_of("data=omop", path, "task=readmission", "data.features=measurements", "data.fold=1")
-    assert courses_of(cohort)["1", "10 [8840]"] == [1.5, 0.5, 0.5, 1.5, 1, 2]
+    assert courses_of(cohort)["1", "10 [8840]"] == [1.5, 0.5, 0.5, 1.5, 1, 0.5, 2]
     names = {"Creatinine [milligram per deciliter]", "Nitrite = positive", "Nitrite = Trace"}
     assert names_in(cohort) == names
     groups = {name: column.text().to_pylist() for name, column in cohort.records.visits.groups.items()}

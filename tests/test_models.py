@@ -11,7 +11,7 @@ from helpers import CAUSE, MODELS, NEURAL_MODELS, as_saved, cohort_of, planted_t
 from test_formulas import padded
 
 from mlrl import api
-from mlrl.cohort.outcomes import OUTCOMES
+from mlrl.cohort.outcomes import OUTCOMES, RELATED
 from mlrl.cohort.splits import TRAIN
 from mlrl.data.batch import Batch
 from mlrl.data.datamodule import CohortDataModule
@@ -54,7 +54,7 @@ def test_a_copied_model_folder_reproduces_the_runs_predictions(trained, model, p
 @every_model
 def test_explanations_rank_the_planted_cause_first(trained, model):
     explanations = api.load(trained(model).folder).explain(planted_table(60, seed=1))
-    assert explanations.groupby("code")["effect"].mean().idxmax() == CAUSE
+    assert explanations.groupby("code")["effect"].mean().idxmax().startswith(CAUSE)
 
 
 @every_model
@@ -106,7 +106,7 @@ def test_pretraining_reads_each_training_visit_once(planted_file):
         data.store.steps.patient[histories.last] == data.store.steps.patient[histories.last + 1 - histories.lengths]
     ).all()
     assert data.every_visit.last.tolist() == training.tolist()
-    assert data.every_visit.targets.shape == (len(training), 1 + len(OUTCOMES))
+    assert data.every_visit.targets.shape == (len(training), 1 + len(OUTCOMES) + len(RELATED))
 
 
 def test_an_epoch_serves_each_sample_once_as_padded_tensors(planted_file):

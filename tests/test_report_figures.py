@@ -26,6 +26,7 @@ def folds(planted_file, tmp_path_factory):
     return folder
 
 
+@pytest.mark.draws_figures
 def test_subgroups_are_pooled_over_folds(folds, planted_file):
     sex = pd.read_csv(planted_file).groupby("patient_id")["sex"].first()
     shown = pd.read_csv(folds / "report/subgroups.csv").set_index(["Model", "Group"])

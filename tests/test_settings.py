@@ -101,7 +101,8 @@ def test_evaluate_applies_a_split(trained, tmp_path, mlrl):
 @pytest.mark.parametrize(
     "setting",
     [
-        "data.code_level=full",
+        "data.code_level=category",
+        "data.detail=false",
         "data.features=[drugs]",
         "data.max_visits=2",
         "data.fold=3",
@@ -113,7 +114,7 @@ def test_evaluate_applies_a_split(trained, tmp_path, mlrl):
 def test_scoring_refuses_what_it_would_not_apply(trained, planted_file, tmp_path, mlrl, setting):
     command = ["predict", f"run={trained('lr').folder}", *table_overrides(planted_file), f"out={tmp_path}/risks.csv"]
     assert setting.partition("=")[0] in mlrl(*command, setting, fails=True)
-    assert "Wrote" in mlrl(*command, "task=mortality", "data.code_level=category", "data.fold=0")
+    assert "Wrote" in mlrl(*command, "task=mortality", "data.code_level=full", "data.fold=0")
 
 
 @pytest.mark.parametrize(

@@ -86,6 +86,7 @@ def test_an_icd9_model_reads_mimic4_only_through_the_map(real_data, tmp_path, ml
         "data=mimic3",
         f"data.path={real_data}/synpuf_mimic3",
         "model=lr",
+        "model.inverse_penalties=[0.01]",
         "task=mortality_paper",
         "logger=csv",
         out=tmp_path,

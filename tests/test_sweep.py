@@ -192,6 +192,7 @@ def test_a_search_never_scores_test_patients(planted_file, tmp_path, mlrl, path)
     } == {"val"}
 
 
+@pytest.mark.draws_figures
 def test_probes_fill_table_5(trained, tmp_path, mlrl):
     for model in ("lr", "bilstm"):
         shutil.copytree(trained(model).folder, tmp_path / model)
@@ -221,6 +222,7 @@ def test_latex_keeps_text_as_text():
     assert r"a\_b \textbackslash{}input\{x\} 5\% \\" in latex(pd.DataFrame({"Model": [r"a_b \input{x} 5%"]}))
 
 
+@pytest.mark.draws_figures
 @pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on PATH")
 def test_pages_open_offline_fit_a_phone_and_keep_html_as_text(tmp_path, mlrl):
     table = planted_table(400, prefix=HTML).replace({"sex": {"F": HTML}})

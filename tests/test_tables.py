@@ -42,7 +42,7 @@ def test_each_file_gives_its_tokens(clean):
     assert expected <= set(tokens) and not any("race" in token for token in tokens)
     first, last = EXTRACT["labs"].query("CSN == 'v0' and TEST == 'Creatinine'")["RESULT"].astype(float)
     mean = (first + last) / 2
-    assert courses["v0", "creatinine [mg/dl]"] == pytest.approx([first, last, *sorted([first, last]), mean, 2])
+    assert courses["v0", "creatinine [mg/dl]"] == pytest.approx([first, last, *sorted([first, last]), mean, last, 2])
 
 
 def saved_as(change):

@@ -100,6 +100,7 @@ def test_explain_for_a_cohort_and_for_named_patients(trained, planted_file, tmp_
     assert "'nobody'" in mlrl(*command, "patients=nobody", fails=True)
 
 
+@pytest.mark.draws_figures
 def test_vectors_come_with_their_ids_and_names(real_data, tmp_path, mlrl):
     data = ["data=mimic4", f"data.path={real_data}/mimic4_demo"]
     api.train(*data, *quick("mlrl", 1), "data.max_vocabulary=60", out=tmp_path / "run")

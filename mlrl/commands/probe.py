@@ -50,8 +50,8 @@ def main(config: DictConfig) -> None:
     ]
     read, raw_done = LatestRecords(), set()
     rows: list[dict[str, Any]] = []
-    several_inputs = len({run.result["inputs_fingerprint"] for run in tested}) > 1
-    for label, run in sorted(labelled, key=lambda pair: pair[1].result["inputs_fingerprint"]):
+    # The raw counts are those of the first run with the same data keys, so runs without data.detail go first.
+    for label, run in sorted(labelled, key=lambda pair: bool(pair[1].result["settings"].get("data.detail"))):
         saved = read_run(run.folder)["config"]
         cohort = load_cohort(saved, read)
         if not same_fingerprints(run.result, run.result["format"], fingerprints(cohort)):
@@ -63,10 +63,10 @@ def main(config: DictConfig) -> None:
         # Samples lie no further from their last visit than those that the model learned from.
         tokenizer = cohort.tokenizer.model_copy(update={"days_since_visit": trained.card.tokenizer.days_since_visit})
         data, model = CohortDataModule(replace(cohort, tokenizer=tokenizer), 1, 0), trained.module
-        raw = result["fingerprint"], result["inputs_fingerprint"], result["split_fingerprint"], result["seed"]
+        name = " ".join(["raw", *(word for word in label.split()[1:] if not word.startswith(("model.", "optimizer.")))])
+        raw = name, result["fingerprint"], result["split_fingerprint"], result["seed"]
         if raw not in raw_done:
             raw_done.add(raw)
-            name = " ".join(["raw", *label.split()[1:]]) if several_inputs else "raw"
             rows += _probe_all(name, None, run, data, saved["threshold"], arguments.classifiers)
         with torch.no_grad():
             has_vectors = model(next(data.val.batches())).patient is not None

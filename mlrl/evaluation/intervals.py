@@ -79,7 +79,7 @@ class Scores:
 def metric_intervals(scores: Scores, threshold: Array | float, resamples: int = RESAMPLES) -> dict[str, list[float]]:
     """Wilson's interval, at the sample size that gives the resamples' variance. It stays within 0 and 1."""
     count = len(scores.patients)
-    draws = [scores.all_metrics(weights, threshold) for weights in _resamples(count, resamples)]
+    draws = [scores.all_metrics(weights, threshold) for weights in patient_resamples(count, resamples)]
     quantile = stdtrit(scores.rarer_patients - 1, 0.975)
     intervals = {}
     for name, value in scores.observed(threshold).items():
@@ -101,7 +101,8 @@ class JointAuroc:
         )
         patients = max(int(run.patients[-1]) for run in runs) + 1
         parts = [
-            [run.ranking(weights[run.patients])["auroc"] for run in runs] for weights in _resamples(patients, resamples)
+            [run.ranking(weights[run.patients])["auroc"] for run in runs]
+            for weights in patient_resamples(patients, resamples)
         ]
         self._draws: Array = np.concatenate(parts, 1)
 
@@ -132,7 +133,7 @@ class JointAuroc:
         return Estimate(value, value - reach, value + reach)
 
 
-def _resamples(patients: int, resamples: int) -> Iterator[Array]:
+def patient_resamples(patients: int, resamples: int = RESAMPLES) -> Iterator[Array]:
     """How often each patient is drawn: [patients, some resamples], a bounded number at a time."""
     rng = np.random.default_rng(0)
     step = max(WEIGHTS_AT_ONCE // patients, 1)

@@ -47,14 +47,16 @@ class HistoryCountModel(ExactModel):
             return super().features(batch)
         codes, visit = multi_hot(batch, len(self.vocabulary)), batch.step_visit.cpu().numpy()
         groups, days = codes @ self.groups, batch.days_back.cpu().numpy()
-        items = sparse.hstack([sparse.csr_matrix(np.ones((batch.visit_count, 1))), codes, groups], format="csr")
-        counts = [
+        items = sparse.hstack([sparse.csr_matrix(np.ones((batch.visit_count, 1))), groups, codes], format="csr")
+        of_groups = (
             _visits_read(batch, np.ones(len(visit), bool)) @ groups,
             groups[visit[batch.last_step.cpu().numpy()]],
-            *(_visits_read(batch, days <= window) @ items for window in self.settings.windows),
-        ]
-        times = _latest_and_earliest(items[visit], batch) if self.settings.recency else []
-        return sparse.hstack([super().features(batch), *map(self.scaled, counts + times)], format="csr")
+        )
+        in_time = [_visits_read(batch, days <= window) @ items for window in self.settings.windows]
+        in_time += _latest_and_earliest(items[visit], batch) if self.settings.recency else []
+        # Of equal columns the first is kept. That must be the group's, which a new code falls into as well.
+        blocks = [*map(self.scaled, of_groups), super().features(batch), *map(self.scaled, in_time)]
+        return sparse.hstack(blocks, format="csr")
 
     def training_matrices(self, data: CohortDataModule) -> tuple[sparse.csr_matrix, sparse.csr_matrix]:
         """Chooses the `kept` columns, and gives them for the training and the validation samples."""

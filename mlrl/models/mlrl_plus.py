@@ -135,7 +135,8 @@ def _levels_and_peaks(steps: Tensor, batch: Batch) -> list[Tensor]:
     """Three of [B, M, W]: each unit's sum over all visits, its sum over recent ones, and its highest value."""
     faded = steps * torch.exp(-batch.days_back / FADING_DAYS)[:, None, None]
     sums = [pool(steps, batch), pool(faded, batch)]
-    peaks = torch.zeros_like(sums[0]).index_reduce(0, batch.step_sample, full_precision(steps), "amax")
+    owner = batch.step_sample[:, None, None].expand_as(steps)
+    peaks = torch.zeros_like(sums[0]).scatter_reduce(0, owner, full_precision(steps), "amax")
     # Sums grow like a logarithm, so that fifty visits do not count fifty times as much as one.
     return [*(total.clamp(min=0).log1p() - (-total).relu().log1p() for total in sums), peaks]
 
