@@ -50,7 +50,7 @@ def chosen_histories(
 def explain(inputs: Inputs, histories: Histories) -> pd.DataFrame:
     """A row for each code of each visit read. An empty visit has one row, with no code.
 
-    For a model that reads measurements, the last columns hold each code's numbers, in the source's units.
+    For a model that reads exact numbers, the last columns hold each code's numbers, in the source's units.
     """
     model = inputs.model
     parts = zip(*(occlude(model.module, batch) for batch in histories.batches()), strict=True)
