@@ -1,6 +1,7 @@
 """The real questions on which models are compared, their splits, and running one model on one of them."""
 
 import json
+import shutil
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -78,7 +79,8 @@ class Run:
         if self._timing.exists():
             return
         split = self.study.development_split(data) if self.scored == "development" else self.study.locked_split(data)
-        self.folder.mkdir(parents=True, exist_ok=True)
+        shutil.rmtree(self.folder, ignore_errors=True)  # or only the rest of an interrupted run would be timed
+        self.folder.mkdir(parents=True)
         split.to_csv(self.folder / "patients.csv", index=False)
         testing = {"test": "test=true", "val": "test=false", "development": "data.fold=none"}[self.scored]
         splitting = [f"data.splits={self.folder / 'patients.csv'}", testing]

@@ -1,5 +1,7 @@
 """What data.detail adds: full codes that fall back on their parents, the principal diagnosis, and exact numbers."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -108,6 +110,19 @@ def test_a_model_learns_from_the_principal_diagnosis_and_says_when_new_data_lack
     risks = model.predict(long, at="every_visit")
     assert "which diagnosis is the principal one" in caplog.text
     assert risks["probability"].nunique() == 1
+
+
+def test_principal_tokens_hide_no_unknown_codes_and_the_card_names_nothing_rare(tmp_path):
+    table = wide_table(300, seed=0).assign(dx2=None, weight=np.arange(300) + 1000.5)
+    table.iloc[:5, table.columns.get_loc("dx1")] = [f"3025{digit}" for digit in range(5)]
+    wide = ["data.columns.code=[dx1,dx2]", "data.columns.demographics=[weight]", "data.end=2100-01-01"]
+    run = api.train(*wide, *quick("lr"), data=table, out=tmp_path)
+    card = json.loads((tmp_path / "model/model.json").read_text())
+    assert "icd9:302" in card["tokenizer"]["tokens"] and "icd9:3025" not in str(card)
+    knots, _ = card["tokenizer"]["normal_scores"]["weight"]
+    assert knots[0] > 1010 and knots[-1] < 1290
+    with pytest.raises(MlrlError, match="does not know most of these codes"):
+        api.load(run).predict(table.assign(dx1="7802"))
 
 
 def test_a_model_that_saw_no_principal_diagnosis_passes_over_it(trained):

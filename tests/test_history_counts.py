@@ -91,6 +91,11 @@ def test_the_outcome_is_also_known_over_other_windows_as_far_as_the_data_goes(tm
     assert related.drop(columns=["half_window", "longer_window"]).isna().all(axis=None)
 
 
+def test_a_window_inside_the_gap_is_passed_over(tmp_path):
+    related = related_in(tmp_path, "task.days=100", "task.gap_days=60")
+    assert related["half_window"].isna().all() and related["longer_window"].any()
+
+
 def test_no_window_reaches_past_test_after(tmp_path):
     related = related_in(tmp_path, "task.days=100", "data.test_after=2020-05-15")
     assert related["half_window"].notna().all() and related["longer_window"].isna().all()

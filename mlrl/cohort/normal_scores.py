@@ -8,6 +8,7 @@ from scipy.special import ndtr, ndtri
 
 from mlrl.arrays import Array, rows_by_key
 from mlrl.cohort.courses import COUNT, HIGHEST, LAST, LOWEST, Courses
+from mlrl.config import SMALLEST_GROUP
 
 Knots = tuple[list[float], list[float]]  # some training values in rising order, and their scores
 NormalScores = dict[str, Knots]  # by test or field
@@ -21,6 +22,12 @@ def fit_knots(values: Array) -> Knots:
     knots = np.unique(ordered[(RANKS * len(ordered)).astype(np.int64)])
     rank = (np.searchsorted(ordered, knots, "left") + np.searchsorted(ordered, knots, "right")) / 2
     return knots.tolist(), ndtri(rank / len(ordered)).round(6).tolist()
+
+
+def fit_field(values: Array) -> Knots:
+    """With its few most extreme values drawn in, as a saved model would otherwise state the oldest patient's age."""
+    ordered, hidden = np.sort(values), min(SMALLEST_GROUP - 1, (len(values) - 1) // 2)
+    return fit_knots(ordered.clip(ordered[hidden], ordered[-1 - hidden]))
 
 
 def fit_tests(courses: Courses, training_steps: Array, counts: Array) -> NormalScores:

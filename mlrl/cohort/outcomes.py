@@ -1,5 +1,6 @@
 """Further outcomes at every training visit, for models that learn from more than the task's own label."""
 
+from contextlib import suppress
 from math import ceil
 
 import numpy as np
@@ -14,6 +15,8 @@ from mlrl.cohort.stay_tasks import LongStay
 from mlrl.cohort.stays import next_among, unknown_endings
 from mlrl.cohort.task import Task
 from mlrl.cohort.tasks import Mortality, NextVisitMortality, Readmission
+from mlrl.cohort.windows import WindowForecast
+from mlrl.errors import MlrlError
 from mlrl.sources.column import BLANK
 from mlrl.sources.records import DESTINATION, Metadata
 from mlrl.sources.source import Source
@@ -56,8 +59,10 @@ def related_outcomes(cohort: Cohort, visit: Array, time: Array, is_sample: Array
     task, records = cohort.task, cohort.records
     outcomes = pd.DataFrame(np.nan, time_keys(visit, time), RELATED, np.float32)
     questions: dict[str, Task] = {}
-    if isinstance(task, Forecast) and (days := getattr(task, "days", None)):
-        questions |= {name: task.model_copy(update={"days": ceil(days * times)}) for name, times in WINDOWS.items()}
+    if isinstance(task, WindowForecast | LongStay):
+        for name, times in WINDOWS.items():
+            with suppress(MlrlError):  # a window that the task does not allow, such as one inside its gap
+                questions[name] = task.parse(dict(task) | {"days": ceil(task.days * times)}, "task")
     if isinstance(task, Forecast) and task.view.reads_ongoing_stay:
         longer = {name: days for name, days in STAYS.items() if days * 24 > (task.hours or 0)}
         questions |= {name: LongStay(name=name, days=longer[name], hours=task.hours, min_age=0) for name in longer}

@@ -13,7 +13,7 @@ from mlrl.arrays import Array, distinct_by_row, run_starts
 from mlrl.cohort.code_levels import at_level, mapped_to_icd9
 from mlrl.cohort.courses import Chunk, Courses
 from mlrl.cohort.lineage import with_categories
-from mlrl.cohort.normal_scores import NormalScores, fit_knots, fit_tests
+from mlrl.cohort.normal_scores import NormalScores, fit_field, fit_tests
 from mlrl.cohort.samples import Anchors
 from mlrl.cohort.snapshots import Snapshots
 from mlrl.cohort.steps import Reach, Steps
@@ -127,7 +127,7 @@ class Tokenizer(View):
         # Beside exact results, an age that is known only by its bin would be odd.
         if self.detailed or "measurements" in self.features:
             weights[by_frequency[limit:]] = 0
-            normal_scores = {field: fit_knots(values) for field, values in fields.items()}
+            normal_scores = {field: fit_field(values) for field, values in fields.items()}
             normal_scores |= fit_tests(selection.courses, training_steps, weights[visit_tokens.test_ids])
         days = days_since_visit if len(days_since_visit) else np.zeros(1)
         fitted = {

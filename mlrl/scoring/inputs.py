@@ -169,7 +169,8 @@ def _check_values_known(model: SavedModel, tokens: VisitTokens, unknown: Array, 
     """Refuses a field that is mostly spelled in another way than in training. A few patients may just be unusual."""
     fields, field_of_name = np.unique(profile.kinds_of(tokens), return_inverse=True)
     field = field_of_name[tokens.ids]
-    unread, present = (np.bincount(rows, minlength=len(fields)) for rows in (field[unknown], field))
+    counted = (np.array(tokens.fields, str) != PRINCIPAL)[tokens.ids]
+    unread, present = (np.bincount(field[rows], minlength=len(fields)) for rows in (unknown, counted))
     tests = profile.tests_among(model.card.tokenizer.tokens)  # whose units are judged patient by patient
     checked = np.isin(fields, list(set(model.card.profile.field_shares) - set(accepted) - tests))
     for number in np.flatnonzero(checked & (unread > MOST_UNKNOWN * present)):

@@ -48,7 +48,8 @@ def fit_profile(cohort: Cohort) -> Profile:
     numbers = {name: values for name, values in numbers.items() if len(values) >= fewest[name] and name in read}
     measured = {name: values for name, values in numbers.items() if name not in FROM_DATES}
     scales = {name: (fit_test_scale if is_test(name) else fit_scale)(values) for name, values in measured.items()}
-    commonest = np.argsort(-counts, kind="stable")[: min(PROFILED_TOKENS, np.count_nonzero(counts))]
+    listed = counts * is_known  # a code too rare for the vocabulary is not to be named here either
+    commonest = np.argsort(-listed, kind="stable")[: min(PROFILED_TOKENS, np.count_nonzero(listed))]
     is_rare = (counts < RAREST_CHOICE) | ~is_known
     with_rare_values = set(kinds[(counts > 0) & is_rare])
     not_choices = {*with_rare_values, *numbers, *tests, *FEATURE_OF_FIELD.values(), "sex"}

@@ -42,7 +42,7 @@ def as_finished(jobs: Mapping[str, Callable[[], None]], workers: int) -> Generat
         while waiting or running:
             while waiting and len(running) < workers:
                 name, (ours, theirs) = waiting.pop(0), context.Pipe(duplex=False)
-                process = context.Process(target=_work, args=(jobs[name], theirs), daemon=True)
+                process = context.Process(target=_work, args=(jobs[name], theirs))
                 process.start()
                 theirs.close()
                 running[ours] = name, process
