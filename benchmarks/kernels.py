@@ -70,7 +70,7 @@ def without_onednn(_: Any, patches: ExitStack) -> None:
 
 def epoch_seconds(name: str, change: Change | None) -> list[float]:
     """Of three epochs with their validation, after one to warm up."""
-    model, starts = api.build_model(name, data), []
+    model, starts = api.build_model(name, data, *(["model.lstm=true"] if name == "mlrl_plus" else [])), []
 
     def note_time(*_: object) -> None:
         starts.append(time.perf_counter())

@@ -18,7 +18,7 @@ from mlrl.models.history_counts import HistoryCountModel
 from mlrl.registry import MODELS
 
 ABOVE_ZERO = 10  # far more than any normal score is below it
-MOST_BINS = 63  # of a feature; more are slower, and no better
+MOST_BINS = 63  # of a feature; LightGBM's 255 would slow the search for splits
 
 
 def _lightgbm() -> Any:

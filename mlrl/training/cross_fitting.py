@@ -29,7 +29,7 @@ from mlrl.training.fit import Fitting, fit
 from mlrl.training.trainer import is_launched
 from mlrl.training.workers import as_finished, worker_count
 
-OUTCOME_OF_FIT = "fitted.ckpt"
+FITTED_FILE = "fitted.ckpt"
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class MemberFit:
     seed: int
 
     def run(self, fitting: Fitting) -> None:
-        """Leaves its weights, its scores of the fold that it held out and whether it converged in OUTCOME_OF_FIT."""
+        """Leaves its weights, its scores of the fold that it held out and whether it converged in FITTED_FILE."""
         optimizer = self.member.optimizer
         data = self.data.with_split(self.split, optimizer.batch_size, self.seed)
         seed_everything(self.seed)
@@ -54,7 +54,7 @@ class MemberFit:
             "logits": torch.from_numpy(logits_of(model, data.val)),
             "converged": progress.has_converged(optimizer.patience, fitting.trainer.get("max_epochs")),
         }
-        SafeCheckpoints().save_checkpoint(outcome, fitting.folder / OUTCOME_OF_FIT)
+        SafeCheckpoints().save_checkpoint(outcome, fitting.folder / FITTED_FILE)
 
 
 def cross_fit(ensemble: Ensemble, data: CohortDataModule, fitting: Fitting) -> list[MemberResult]:
@@ -80,10 +80,10 @@ def cross_fit(ensemble: Ensemble, data: CohortDataModule, fitting: Fitting) -> l
         for key in fits
         if key not in finished
     }
-    _show(f"Fitting {len(jobs)} members, {workers} at a time")
+    _show(f"Fitting {len(jobs)} models, {workers} at a time")
     with closing(as_finished(jobs, workers)) as keys:
         for key in keys:
-            finished[key] = read_checkpoint(folders[key] / OUTCOME_OF_FIT)
+            finished[key] = read_checkpoint(folders[key] / FITTED_FILE)
             SafeCheckpoints().save_checkpoint({"members": finished}, path)
             _show(f"Fitted {len(finished)} of {len(fits)}")
 
