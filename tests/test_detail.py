@@ -11,6 +11,8 @@ from helpers import cohort_of, config_of, planted_table, quick, samples_of, tabl
 from mlrl import api
 from mlrl.cohort.lineage import ancestors, parents, with_categories
 from mlrl.errors import MlrlError
+from mlrl.report.comparison import compare
+from mlrl.report.runs import Run
 
 STAYS = "patient_id,visit_id,admitted,discharged,dx1,dx2\n1,10,2020-01-01,2020-01-02,4280,25000\n"
 LONG = "visit_id,code,rank,principal\n10,25000,2,no\n10,4280,01,yes\n"
@@ -47,6 +49,21 @@ def test_a_code_that_was_never_seen_is_read_as_its_parent(trained, model):
     assert last["probability"][sick].median() > 5 * last["probability"].drop(sick).median()
 
 
+def test_a_model_of_full_codes_refuses_bare_categories(trained):
+    model, frame = api.load(trained("lr")), planted_table(30, seed=1)
+    cut = frame.assign(code=frame["code"].str[:3])
+    with pytest.raises(MlrlError, match="all cut to their category"):
+        model.predict(cut)
+    assert model.predict(cut, accept_fields=["diagnoses"])["probability"].notna().any()
+
+
+def test_a_comparison_says_which_models_read_it(trained):
+    runs = [Run(trained(name).folder, trained(name).result) for name in ("lr", "mlp")]
+    (comparison,) = compare(runs)
+    assert {row.label for row in comparison.rows} == {"lr", "mlp"}
+    assert comparison.cautions[-1].startswith("Only lr read full codes")
+
+
 def test_without_it_an_unseen_code_is_unknown(tmp_path):
     table = planted_table(100).replace({"code": {"5010": "428"}})
     vocabulary = table_cohort(tmp_path, table, "data.code_level=full").vocabulary
@@ -81,6 +98,8 @@ def test_a_layout_says_which_diagnosis_is_the_principal_one(tmp_path, entry, exp
 def test_a_principal_flag_needs_one_code_in_a_row(tmp_path):
     with pytest.raises(MlrlError, match="one code in a row"):
         principal_in(tmp_path, "file: stays.csv, columns: {code: [dx1, dx2], principal: dx1}")
+    with pytest.raises(MlrlError, match="looks like a rank"):
+        principal_in(tmp_path, "file: dx.csv, columns: {principal: rank}")
 
 
 def test_mimic_marks_the_first_of_each_stays_diagnoses(real_data):
@@ -99,7 +118,7 @@ def wide_table(patients, seed):
     return table.assign(dx1=np.where(dies, "4280", "5990"), dx2=np.where(dies, "5990", "4280"))
 
 
-def test_a_model_learns_from_the_principal_diagnosis_and_says_when_new_data_lacks_it(tmp_path, caplog):
+def test_a_model_learns_from_the_principal_diagnosis_and_refuses_data_that_lacks_it(tmp_path):
     wide, new = ["data.columns.code=[dx1,dx2]", "data.end=2100-01-01"], wide_table(40, seed=1)
     run = api.train(*wide, *quick("lr"), data=wide_table(300, seed=0), out=tmp_path)
     assert run.result["test"]["auroc"] == 1
@@ -107,8 +126,10 @@ def test_a_model_learns_from_the_principal_diagnosis_and_says_when_new_data_lack
     names = model.explain(new).groupby("code")["name"].first()
     assert names["principal_diagnosis:icd9:4280"] == names["icd9:4280"]
     long = new.melt([column for column in new if not column.startswith("dx")], value_name="code")
-    risks = model.predict(long, at="every_visit")
-    assert "which diagnosis is the principal one" in caplog.text
+    for patients in (long, long[long["patient_id"] == long["patient_id"][0]]):
+        with pytest.raises(MlrlError, match="trained with principal_diagnosis, which this data lacks"):
+            model.predict(patients)
+    risks = model.predict(long, at="every_visit", accept_fields=["principal_diagnosis"])
     assert risks["probability"].nunique() == 1
 
 

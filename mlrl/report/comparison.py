@@ -90,7 +90,15 @@ class Comparison:
     @property
     def cautions(self) -> list[str]:
         runs = [run.result for row in self.rows for run in row.runs]
-        return cautions(runs)
+        detailed = sorted({row.label for row in self.rows if row.first["settings"].get("data.detail")})
+        others = {row.label for row in self.rows} - set(detailed)
+        # Where a model ran both ways, its labels say so already.
+        is_unsaid = detailed and others and not any("data.detail" in label for label in (*detailed, *others))
+        unequal = (
+            f"Only {', '.join(detailed)} read full codes, the principal diagnosis and exact numbers. For equal inputs, "
+            "set data.detail for all."
+        )
+        return [*cautions(runs), *([unequal] if is_unsaid else [])]
 
     @property
     def notes(self) -> list[str]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from mlrl.arrays import Array, mask_of
 from mlrl.cohort.code_sets import absent_kinds
+from mlrl.cohort.lineage import parents
 from mlrl.cohort.samples import Anchors, Exclusion
 from mlrl.cohort.task import Task
 from mlrl.cohort.visit_tokens import VisitTokens
@@ -19,6 +20,7 @@ from mlrl.scoring.moments import At, Moments, scorable
 from mlrl.scoring.profile import FEWEST_PATIENTS, NEARLY_ALWAYS
 from mlrl.scoring.saved import SavedModel
 from mlrl.scoring.shifts import shifts
+from mlrl.sources.chapters import chapter_of
 from mlrl.sources.features import DIAGNOSIS_FIELDS
 from mlrl.sources.icd_catalogue import icd_names
 from mlrl.sources.measurements import names_of
@@ -27,9 +29,6 @@ from mlrl.sources.records import Records
 from mlrl.sources.settings import IcdMap
 
 MOST_UNKNOWN, MOST_FOREIGN = 0.5, 0.2
-NO_PRINCIPAL = (
-    "The model also reads which diagnosis is the principal one, and this data does not say. Its risks are less sharp."
-)
 Asked = Callable[[Task, Records], Anchors]
 
 
@@ -67,11 +66,10 @@ class Inputs:
         accepted = profile.accepted_fields(card, accepted)
         _check_code_systems(model, records, tokens, is_mapped=bool(icd_map))
         _check_values_known(model, tokens, unknown, accepted)
+        _check_codes_are_whole(model, tokens, accepted)
         metadata.notes += profile.check_fields(card, records, tokens, accepted)
         profile.check_scales(card.profile, tokens, accepted)
         metadata.notes += shifts(card.profile, records, tokens)
-        if card.tokenizer.reads_principal and not is_principal.any():
-            metadata.notes.append(NO_PRINCIPAL)
         metadata.notes += absent_kinds(task.code_sets, records)
         return cls(model, records, tokens, EncodedVisits.encode(tokens, card.tokenizer), unknown, accepted)
 
@@ -165,12 +163,29 @@ def _check_code_systems(model: SavedModel, records: Records, tokens: VisitTokens
         )
 
 
+def _check_codes_are_whole(model: SavedModel, tokens: VisitTokens, accepted: Collection[str]) -> None:
+    """A model that learned from full codes gives their bare categories too little weight."""
+    if not model.vocabulary.detailed or "diagnoses" in accepted:
+        return
+    trained = model.card.profile.token_shares
+    shares = {token: share for token, share in trained.items() if chapter_of(token)}
+    were_full = sum(share for token, share in shares.items() if parents(token)) > sum(shares.values()) / 2
+    names = tokens.names.to_pylist()
+    is_icd = np.array([chapter_of(name) is not None for name in names], bool)
+    is_full = is_icd & np.array([bool(parents(name)) for name in names], bool)
+    patients = profile.patient_count(tokens, tokens.summed_by_step(is_icd[tokens.ids]) > 0)
+    if were_full and patients >= FEWEST_PATIENTS and not is_full[tokens.ids].any():
+        raise MlrlError(
+            "The model was trained on full ICD codes, and these are all cut to their category. Give the full codes, or "
+            f"train with data.code_level=category. {profile.ACCEPT.format('diagnoses')}"
+        )
+
+
 def _check_values_known(model: SavedModel, tokens: VisitTokens, unknown: Array, accepted: Collection[str]) -> None:
     """Refuses a field that is mostly spelled in another way than in training. A few patients may just be unusual."""
     fields, field_of_name = np.unique(profile.kinds_of(tokens), return_inverse=True)
     field = field_of_name[tokens.ids]
-    counted = (np.array(tokens.fields, str) != PRINCIPAL)[tokens.ids]
-    unread, present = (np.bincount(field[rows], minlength=len(fields)) for rows in (unknown, counted))
+    unread, present = (np.bincount(rows, minlength=len(fields)) for rows in (field[unknown], field))
     tests = profile.tests_among(model.card.tokenizer.tokens)  # whose units are judged patient by patient
     checked = np.isin(fields, list(set(model.card.profile.field_shares) - set(accepted) - tests))
     for number in np.flatnonzero(checked & (unread > MOST_UNKNOWN * present)):

@@ -15,7 +15,7 @@ from mlrl.scoring.scales import fit_scale, fit_test_scale, is_rescaled, is_wild
 from mlrl.sources.codes import field_of
 from mlrl.sources.features import DIAGNOSIS_FIELDS, FEATURE_OF_FIELD
 from mlrl.sources.measurements import FIELD, is_test, tested_in
-from mlrl.sources.principal import PRINCIPAL, split_principal
+from mlrl.sources.principal import PRINCIPAL
 from mlrl.sources.records import DAYS_SINCE_LAST_VISIT, LENGTH_OF_STAY, Records
 
 FROM_DATES = ("age", LENGTH_OF_STAY, DAYS_SINCE_LAST_VISIT)  # whose units are ours
@@ -35,7 +35,6 @@ def fit_profile(cohort: Cohort) -> Profile:
     has_diagnosis = tokens.summed_by_step(np.isin(tokens.fields, DIAGNOSIS_FIELDS)[tokens.ids]) > 0
     coded = has_diagnosis[steps.of_own_visit(cohort.samples.take(cohort.rows(TRAIN)))]
     is_known = np.isin(tokens.names.to_pylist(), cohort.vocabulary.tokens)
-    counts[np.array(tokens.fields, str) == PRINCIPAL] = 0  # which only repeat a diagnosis
     is_result = np.array(tokens.fields, str) == FIELD
     counts[is_result & ~is_known] = 0  # as they may be a few patients' own words
     kinds = kinds_of(tokens)
@@ -48,11 +47,12 @@ def fit_profile(cohort: Cohort) -> Profile:
     numbers = {name: values for name, values in numbers.items() if len(values) >= fewest[name] and name in read}
     measured = {name: values for name, values in numbers.items() if name not in FROM_DATES}
     scales = {name: (fit_test_scale if is_test(name) else fit_scale)(values) for name, values in measured.items()}
-    listed = counts * is_known  # a code too rare for the vocabulary is not to be named here either
+    # A code too rare for the vocabulary is not to be named here either, and a principal one only repeats a diagnosis.
+    listed = counts * (is_known & (kinds != PRINCIPAL))
     commonest = np.argsort(-listed, kind="stable")[: min(PROFILED_TOKENS, np.count_nonzero(listed))]
     is_rare = (counts < RAREST_CHOICE) | ~is_known
     with_rare_values = set(kinds[(counts > 0) & is_rare])
-    not_choices = {*with_rare_values, *numbers, *tests, *FEATURE_OF_FIELD.values(), "sex"}
+    not_choices = {*with_rare_values, *numbers, *tests, *FEATURE_OF_FIELD.values(), "sex", PRINCIPAL}
     return Profile.model_validate(
         {
             "coded_share": coded.mean(),
@@ -72,7 +72,7 @@ def fit_profile(cohort: Cohort) -> Profile:
 
 def kind_of(name: str) -> str:
     """The field of a token. All systems of one kind of code count as one field, and each test as one of its own."""
-    field, _, code = tested_in(split_principal(name)[1]).partition(":")
+    field, _, code = tested_in(name).partition(":")
     return field_of(code) if is_test(name) else FEATURE_OF_FIELD.get(field, field)
 
 

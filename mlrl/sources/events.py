@@ -10,6 +10,7 @@ from mlrl.sources.column import BLANK, Column
 from mlrl.sources.endings import marks_death
 from mlrl.sources.features import Parts
 from mlrl.sources.placement import Placement
+from mlrl.sources.principal import PRINCIPAL
 from mlrl.sources.reconcile import FEW_ROWS
 from mlrl.sources.records import DAYS_SINCE_LAST_VISIT, DESTINATION, LENGTH_OF_STAY, Metadata, Patients, Visits
 from mlrl.sources.rows import Events
@@ -26,6 +27,8 @@ def join_events(parts: Parts, patients: Patients, placement: Placement, metadata
             read += _from_dates(visits)
         if feature == "demographics":
             read += _age_and_sex(patients, visits)
+        if any(isinstance(part.principal, np.ndarray) for part in read):
+            metadata.fields.add(PRINCIPAL)
         joined += [_events(feature, part, placement) for part in read]
     return _without_unreadable_codes(Events.concatenate(joined), visits, placement.ended)
 

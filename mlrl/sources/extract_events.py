@@ -118,19 +118,24 @@ class EventsReader:
         name = Column.concatenate([self._names(table, slot) for slot in slots])
         if len(name.values) and not self.entry.separator:
             names.add(codes.code, name[cell[codes.visit]])
-        if feature == "diagnoses":
-            codes = codes.with_principal(self._is_principal(table, cell))
+        if feature == "diagnoses" and (is_principal := self._is_principal(table, cell)) is not None:
+            codes = codes.with_principal(is_principal)
         return replace(codes, visit=row[codes.visit])
 
-    def _is_principal(self, table: Table, cell: Array) -> Array:
-        """A mask of the codes in these cells, which are counted down one column of codes after another."""
-        given = self.entry.columns.get("principal", "")
+    def _is_principal(self, table: Table, cell: Array) -> Array | None:
+        """A mask of the codes in these cells, counted down one column of codes after another. None if nothing tells."""
+        given, heading = self.entry.columns.get("principal", ""), self.entry.heading("principal")
         if self.entry.separator or given is None:  # the order within a cell may be any
-            return np.zeros(len(cell), bool)
+            return None
         if self.entry.is_wide:
-            return (cell < len(table)) & (len(self.entry.slots()) > 1)
-        column = table[self.entry.heading("principal") if self._is_read("principal") else ""]
-        return given.in_column(column, "principal", self.metadata.notes) if isinstance(given, Flag) else column.flags()
+            return cell < len(table) if len(self.entry.slots()) > 1 else None
+        if not (self._is_read("principal") and heading in table):
+            return None
+        if isinstance(given, Flag):
+            return given.in_column(table[heading], "principal", self.metadata.notes)
+        ranks = table[heading].matches(r"^[2-9]$")
+        table[heading].check(ranks, f"looks like a rank. Write principal: {{column: {heading}, is: [1]}}.")
+        return table[heading].flags()
 
     def _check_zeros(self, table: Table, code: Column) -> None:
         if any(table.holds_integers(slot.code) for slot in self.entry.slots()) and not self.settings.pad_codes:
