@@ -1,7 +1,7 @@
 """MLRL+: an ensemble of narrow networks from MLRL's layers, made for forecasts with few outcomes.
 
 It learns from every visit of the training patients, not only from the task's samples, by also predicting what else
-happened to them. docs/models.md has the ablation. M is the number of members and W their width.
+happened to them. docs/models.md has the gain of each idea. M is the number of members and W their width.
 """
 
 import copy
