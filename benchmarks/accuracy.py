@@ -67,7 +67,8 @@ def draws(samples: pd.DataFrame, risk: Iterable[float]) -> Draws:
 
 
 def draws_of(run: Run) -> Draws:
-    return draws(run.predictions, run.predictions["probability"])
+    predictions = run.predictions
+    return draws(predictions, predictions["probability"])
 
 
 def minus(first: Draws, second: Draws) -> Draws:
@@ -142,7 +143,8 @@ def locked_tables(data: Path, bespoke: Path, out: Path) -> None:
 def _bespoke(folder: Path, run: Run, model: str) -> Draws:
     """The outside script's risks for the run's patients, who have one sample each."""
     risks = pd.read_parquet(folder / f"{run.study.folder}.parquet").astype({"patient_id": str}).set_index("patient_id")
-    return draws(run.predictions, risks.loc[run.predictions["patient_id"], f"bespoke_{model}"])
+    samples = run.predictions
+    return draws(samples, risks.loc[samples["patient_id"], f"bespoke_{model}"])
 
 
 def _print_differences(found: dict[str, dict[Study, Draws]]) -> None:

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from math import ceil
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -56,31 +57,44 @@ def related_outcomes(cohort: Cohort, visit: Array, time: Array, is_sample: Array
     They are the task's own outcome over other windows and, for a sample that cannot read them, the length of its stay
     and where the patient went after it.
     """
-    task, records = cohort.task, cohort.records
     outcomes = pd.DataFrame(np.nan, time_keys(visit, time), RELATED, np.float32)
-    questions: dict[str, Task] = {}
-    if isinstance(task, WindowForecast | LongStay):
-        for name, times in WINDOWS.items():
-            with suppress(MlrlError):  # a window that the task does not allow, such as one inside its gap
-                questions[name] = task.parse(dict(task) | {"days": ceil(task.days * times)}, "task")
-    if isinstance(task, Forecast) and task.view.reads_ongoing_stay:
-        longer = {name: days for name, days in STAYS.items() if days * 24 > (task.hours or 0)}
-        questions |= {name: LongStay(name=name, days=longer[name], hours=task.hours, min_age=0) for name in longer}
-    for name, question in questions.items():
+    for name, question in _related_questions(cohort.task).items():
         if (samples := _known_samples(question, cohort)) is not None:
             label = pd.Series(samples.label, time_keys(samples.visit, samples.time), np.float32)
             outcomes[name] = label[~label.index.duplicated()].reindex(outcomes.index).to_numpy()
-
-    if task.view.reads_ongoing_stay or not task.view.reads_destination:
-        events = records.events.take(records.events.code.matches(f"^{DESTINATION}:") & (records.events.visit != BLANK))
-        destination = np.full(len(records.visits), BLANK)
-        destination[events.visit] = events.code.rows
-        has_ended = is_sample & cohort.training_visits[visit] & ~records.open_stays[visit]
-        known = has_ended & ((destination[visit] != BLANK) | records.visits.died[visit])
-        named = destination[visit[known]]
-        for name, place in zip(DESTINATIONS, pd.Series(named[named != BLANK]).value_counts().index, strict=False):
-            outcomes[name] = np.where(known, destination[visit] == place, np.nan)
+    view = cohort.task.view
+    if view.reads_ongoing_stay or not view.reads_destination:
+        outcomes = outcomes.assign(**_destinations(cohort, visit, is_sample))
     return outcomes.to_numpy(np.float32)
+
+
+def _related_questions(task: Task) -> dict[str, Task]:
+    """Those of WINDOWS and STAYS that go with the task, by name."""
+    wanted: dict[str, tuple[type[Task], dict[str, Any]]] = {}
+    if isinstance(task, WindowForecast | LongStay):
+        for name, times in WINDOWS.items():
+            wanted[name] = type(task), dict(task) | {"days": ceil(task.days * times)}
+    if isinstance(task, Forecast) and task.view.reads_ongoing_stay:
+        for name, days in STAYS.items():
+            wanted[name] = LongStay, {"name": name, "days": days, "hours": task.hours, "min_age": 0}
+    questions = {}
+    for name, (kind, keys) in wanted.items():
+        with suppress(MlrlError):  # a window inside the gap, or a length that every stay has reached already
+            questions[name] = kind.parse(keys, "task")
+    return questions
+
+
+def _destinations(cohort: Cohort, visit: Array, is_sample: Array) -> dict[str, Array]:
+    """By its name in DESTINATIONS, whether each of these visits led to one of the commonest places. NaN if unknown."""
+    records = cohort.records
+    events = records.events.take(records.events.code.matches(f"^{DESTINATION}:") & (records.events.visit != BLANK))
+    by_visit = np.full(len(records.visits), BLANK)
+    by_visit[events.visit] = events.code.rows
+    place = by_visit[visit]
+    has_ended = is_sample & cohort.training_visits[visit] & ~records.open_stays[visit]
+    known = has_ended & ((place != BLANK) | records.visits.died[visit])
+    commonest = pd.Series(place[known & (place != BLANK)]).value_counts().index
+    return {name: np.where(known, place == one, np.nan) for name, one in zip(DESTINATIONS, commonest, strict=False)}
 
 
 def _known_samples(task: Task, cohort: Cohort) -> Samples | None:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy import sparse
 
+from mlrl.arrays import Array
 from mlrl.data.batch import Batch
 from mlrl.data.histories import Histories
 
@@ -15,13 +16,18 @@ def multi_hot(batch: Batch, vocabulary_size: int) -> sparse.csr_matrix:
     return sparse.csr_matrix((np.ones(len(tokens)), tokens, offsets), shape=(batch.visit_count, vocabulary_size))
 
 
+def visits_read(batch: Batch, steps: Array | slice = slice(None)) -> sparse.csr_matrix:
+    """[B, V] with a one where the visit is among the sample's steps, or among those of them that are masked."""
+    sample, visit = batch.step_sample.cpu().numpy()[steps], batch.step_visit.cpu().numpy()[steps]
+    return sparse.csr_matrix((np.ones(len(visit)), (sample, visit)), shape=(len(batch), batch.visit_count))
+
+
 def count_features(batch: Batch, vocabulary_size: int, last_visit: bool) -> sparse.csr_matrix:
     """Each sample's number of visits, its code counts over the history and, if asked, its last visit's codes."""
     visits, step_visit = multi_hot(batch, vocabulary_size), batch.step_visit.cpu().numpy()
-    steps = (np.ones(len(step_visit)), (batch.step_sample.cpu().numpy(), step_visit))
     blocks = [
         sparse.csr_matrix(batch.lengths.cpu().numpy()[:, None].astype(float)),
-        sparse.csr_matrix(steps, shape=(len(batch), batch.visit_count)) @ visits,
+        visits_read(batch) @ visits,
     ]
     if last_visit:
         blocks.append(visits[step_visit[batch.last_step.cpu().numpy()]])

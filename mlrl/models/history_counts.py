@@ -17,7 +17,7 @@ from mlrl.cohort.lineage import ancestors
 from mlrl.cohort.vocabulary import Vocabulary
 from mlrl.data.batch import Batch
 from mlrl.data.datamodule import CohortDataModule
-from mlrl.models.counts import multi_hot
+from mlrl.models.counts import multi_hot, visits_read
 from mlrl.models.exact import ExactModel
 from mlrl.sources.features import FEATURE_OF_FIELD
 
@@ -48,11 +48,8 @@ class HistoryCountModel(ExactModel):
         codes, visit = multi_hot(batch, len(self.vocabulary)), batch.step_visit.cpu().numpy()
         groups, days = codes @ self.groups, batch.days_back.cpu().numpy()
         items = sparse.hstack([sparse.csr_matrix(np.ones((batch.visit_count, 1))), groups, codes], format="csr")
-        of_groups = (
-            _visits_read(batch, np.ones(len(visit), bool)) @ groups,
-            groups[visit[batch.last_step.cpu().numpy()]],
-        )
-        in_time = [_visits_read(batch, days <= window) @ items for window in self.settings.windows]
+        of_groups = visits_read(batch) @ groups, groups[visit[batch.last_step.cpu().numpy()]]
+        in_time = [visits_read(batch, days <= window) @ items for window in self.settings.windows]
         in_time += _latest_and_earliest(items[visit], batch) if self.settings.recency else []
         # Of equal columns the first is kept. That must be the group's, which a new code falls into as well.
         blocks = [*map(self.scaled, of_groups), super().features(batch), *map(self.scaled, in_time)]
@@ -89,12 +86,6 @@ def distinct_columns(features: sparse.csr_matrix) -> Array:
     distinct = np.zeros(features.shape[1], bool)
     distinct[np.unique(signatures, return_index=True)[1]] = True
     return distinct
-
-
-def _visits_read(batch: Batch, chosen_steps: Array) -> sparse.csr_matrix:
-    """[B, V] with a one where the visit is among the sample's masked steps."""
-    sample, visit = batch.step_sample.cpu().numpy()[chosen_steps], batch.step_visit.cpu().numpy()[chosen_steps]
-    return sparse.csr_matrix((np.ones(len(visit)), (sample, visit)), shape=(len(batch), batch.visit_count))
 
 
 def _latest_and_earliest(by_step: sparse.csr_matrix, batch: Batch) -> list[sparse.csr_matrix]:
