@@ -17,6 +17,7 @@ model:
   field_dropout: 0.1 # the same for other tokens
   dropout: 0.3 # the share of units left out in training
   averaged_epochs: 1.5 # over which the weights are averaged
+  min_steps: 32 # in an epoch; a small cohort's batches shrink to give so many
 optimizer:
   learning_rate: 0.002
   weight_decay: 0.0

@@ -32,7 +32,7 @@ FEW_STEPS = 100_000  # each of the three may always read so many
 
 @runtime_checkable
 class ChoosesTrainingData(Protocol):
-    def training_data(self) -> tuple[Reads, bool]:
+    def training_data(self) -> tuple[Reads, bool, int]:
         """The arguments of `training_loader`."""
 
 
@@ -116,14 +116,17 @@ class CohortDataModule(LightningDataModule):
             return self.training_loader(*model.training_data())
         return self.training_loader("samples", in_parts=False)
 
-    def training_loader(self, reads: Reads, in_parts: bool) -> DataLoader[Any]:
-        """With `in_parts`, a batch whose activations would take too much memory comes as a list of batches."""
+    def training_loader(self, reads: Reads, in_parts: bool, min_steps: int = 1) -> DataLoader[Any]:
+        """With `in_parts`, a batch whose activations would take too much memory comes as a list of batches.
+
+        A small cohort's batches shrink, so that an epoch has `min_steps` of them.
+        """
         histories, chance = self.train, None
         if reads == "histories":
             histories = self.whole_histories()
         elif reads == "visits":
             histories, chance = self.every_visit, self.chances
-        sampler = ShuffledBatches(histories, self.batch_size, self.seed, *self._process, chance)
+        sampler = ShuffledBatches(histories, self.batch_size, self.seed, *self._process, chance, min_steps)
         return self._loader(histories, sampler, in_parts)
 
     def val_dataloader(self) -> DataLoader[Any]:

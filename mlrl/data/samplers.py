@@ -14,6 +14,7 @@ from mlrl.data.histories import Histories
 from mlrl.errors import MlrlError
 
 SAMPLES_KEPT_TOGETHER = 8
+SMALL_BATCH = 32  # samples; an epoch gets no more steps at the price of smaller batches
 
 
 class ShuffledBatches(DistributedSampler[Array]):
@@ -24,17 +25,28 @@ class ShuffledBatches(DistributedSampler[Array]):
     """
 
     def __init__(
-        self, histories: Histories, batch_size: int, seed: int, rank: int, processes: int, chance: Array | None = None
+        self,
+        histories: Histories,
+        batch_size: int,
+        seed: int,
+        rank: int,
+        processes: int,
+        chance: Array | None = None,
+        min_steps: int = 1,
     ) -> None:
-        """`chance` is each sample's to be drawn for an epoch. Every epoch has the same number of batches."""
+        """`chance` is each sample's to be drawn for an epoch. Every epoch has the same number of batches.
+
+        Where `batch_size` would give fewer than `min_steps` of them, they are made smaller.
+        """
         super().__init__(histories, processes, rank, seed=seed)
         self.batch_size = batch_size
+        self.min_steps = min_steps
         self.patient = histories.store.steps.patient[histories.last]
         self.chance = None if chance is None or (chance == 1).all() else chance
 
     def __len__(self) -> int:
         samples = len(self.patient) if self.chance is None else int(self.chance.sum())
-        wanted = -(-samples // self.batch_size)
+        wanted = max(-(-samples // self.batch_size), min(self.min_steps, samples // SMALL_BATCH))
         return max(min(wanted, samples // self.num_replicas), 1)  # every process gets a sample of every batch
 
     def __iter__(self) -> Iterator[Array]:

@@ -176,6 +176,7 @@ class MLRLPlus(NeuralModel):
         related: NonNegativeFloat = 0
         l2: NonNegativeFloat = 0
         test_dropout: Rate = 0
+        min_steps: PositiveInt = 1
 
     base_rates: Tensor
     importance: Tensor
@@ -212,7 +213,8 @@ class MLRLPlus(NeuralModel):
         return loss + self.penalty_weight * self.learner.embedding.weight.square().sum()
 
     def outcome_stage(self) -> TrainingStage:
-        return TrainingStage(OUTCOME, self.loss, list(self.learner.parameters()), reads="visits")
+        parameters = list(self.learner.parameters())
+        return TrainingStage(OUTCOME, self.loss, parameters, reads="visits", min_steps=self.settings.min_steps)
 
     def optimizer_step(self, *arguments: Any, **keywords: Any) -> None:
         """After each step, the average moves towards the learner."""

@@ -33,6 +33,7 @@ class TrainingStage:
     reads: Reads = "samples"
     epochs: int | None = None  # of pretraining; the outcome's are chosen by validation
     learning_rate: float | None = None  # in place of optimizer.learning_rate
+    min_steps: int = 1  # in an epoch; a small cohort gets smaller batches than optimizer.batch_size to reach them
 
     @property
     def is_pretraining(self) -> bool:
@@ -65,13 +66,13 @@ class NeuralModel(Model):
         """The one that `Trainer.fit` runs."""
         return self._chosen_stage or self.outcome_stage()
 
-    def training_data(self) -> tuple[Reads, bool]:
-        """What the datamodule is to serve, and whether a large batch may come in parts.
+    def training_data(self) -> tuple[Reads, bool, int]:
+        """What the datamodule is to serve, whether a large batch may come in parts, and an epoch's fewest steps.
 
         Pretraining's losses need not be means over samples, and a subclass's own training_step expects one Batch.
         """
         adds_up_parts = type(self).training_step is NeuralModel.training_step
-        return self.stage.reads, adds_up_parts and not self.stage.is_pretraining
+        return self.stage.reads, adds_up_parts and not self.stage.is_pretraining, self.stage.min_steps
 
     @contextmanager
     def in_stage(self, stage: TrainingStage) -> Iterator[None]:
