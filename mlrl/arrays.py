@@ -21,6 +21,11 @@ def ranges(starts: Array, lengths: Array) -> Array:
     return np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], lengths)
 
 
+def with_spare(values: Array, spare: Any) -> Array:
+    """With one more element of the same type, which an index of -1, or one past the end, then picks."""
+    return np.append(values, np.array(spare, values.dtype))
+
+
 def run_starts(keys: Array) -> Array:
     """True where a key differs from the one before it."""
     starts = np.ones(len(keys), bool)
@@ -78,9 +83,8 @@ def next_times(owner: Array, after: Array, event_owner: Array, event_time: Array
     keys = time_keys(event_owner[known], event_time[known])
     order = np.argsort(keys)
     following = np.searchsorted(keys[order], time_keys(owner, after), "right")
-    is_own = np.append(event_owner[known][order], -1)[following] == owner
-    no_time = np.array("NaT", event_time.dtype)
-    return np.where(is_own, np.append(event_time[known][order], no_time)[following], no_time)
+    is_own = with_spare(event_owner[known][order], -1)[following] == owner
+    return with_spare(event_time[known][order], "NaT")[np.where(is_own, following, -1)]
 
 
 def earliest_by(owner: Array, times: Array, owner_count: int) -> Array:
@@ -97,7 +101,7 @@ def _extreme_by(pick: np.ufunc, start: int, owner: Array, times: Array, owner_co
     # ufunc.at is many times faster on integers than on times.
     known, extreme = ~np.isnat(times), np.full(owner_count, start)
     pick.at(extreme, owner[known], times[known].view(np.int64))
-    return np.where(extreme == start, np.datetime64("NaT"), extreme.view(times.dtype))
+    return np.where(extreme == start, np.array("NaT", times.dtype), extreme.view(times.dtype))
 
 
 def digest(*parts: Array | str) -> str:

@@ -1,6 +1,7 @@
 """The `mlrl` command. Nothing heavy is imported until Hydra has composed the config."""
 
 import argparse
+import atexit
 import gc
 import importlib
 import os
@@ -116,6 +117,7 @@ def _run(config: DictConfig) -> Any:
 def _command_module(command: str) -> ModuleType:
     """The libraries' objects live as long as the process. Searching them for garbage would add a second to it."""
     if (name := f"mlrl.commands.{command}") not in sys.modules:
+        atexit.register(_silence_shutdown)  # before the libraries register theirs, so it runs after them
         gc.disable()
         try:
             importlib.import_module(name)
@@ -123,6 +125,12 @@ def _command_module(command: str) -> ModuleType:
             gc.freeze()
             gc.enable()
     return sys.modules[name]
+
+
+def _silence_shutdown() -> None:
+    """Triton, which PyTorch imports, would report each of its frozen objects as a leak."""
+    sys.stderr.flush()
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
 
 
 @contextmanager

@@ -94,6 +94,6 @@ def is_ours(path: Path, kind: str) -> bool:
                 start = ",".join(pq.read_schema(file).names)
             else:
                 start = file.read(16_384).decode("utf-8", "replace").replace("\r", "")
-    except (OSError, pa.ArrowException):
+    except OSError, pa.ArrowException:
         return False
     return bool(re.match(SIGNATURES[kind], start, re.MULTILINE))

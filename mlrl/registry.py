@@ -3,12 +3,10 @@
 import importlib
 import re
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 from mlrl.config import CONF
 from mlrl.errors import MlrlError
-
-Entry = TypeVar("Entry")
 
 
 class Registry:
@@ -20,7 +18,7 @@ class Registry:
         self.built_in = built_in
         self.entries: dict[str, Any] = {}
 
-    def register(self, name: str) -> Callable[[Entry], Entry]:
+    def register[Entry](self, name: str) -> Callable[[Entry], Entry]:
         """A decorator that files a class under `name`. It replaces an earlier one, as when a cell is run again."""
         if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][\w-]*", name, re.ASCII):
             raise MlrlError(f"A {self.group} choice needs a name of letters, digits and underscores, not {name!r}.")

@@ -49,7 +49,7 @@ def gradients(model, loss):
 def test_a_batch_in_parts_has_the_whole_batchs_loss_and_gradients(name, cohort, monkeypatch):
     *_, (model, data) = stages(name, cohort)
     whole = first_batch(data)
-    monkeypatch.setattr(histories, "CODES_PER_TRAINING_PART", 300)
+    monkeypatch.setattr(histories, "CODES_PER_TRAINING_PART", 150)
     parts = first_batch(data)
     assert len(whole) == 1
     assert len(parts) > 2

@@ -8,7 +8,7 @@ import pyarrow as pa
 import torch
 
 from mlrl.analysis.occlusion import occlude, single_codes
-from mlrl.arrays import ranges, run_ends
+from mlrl.arrays import ranges, run_ends, with_spare
 from mlrl.cohort.courses import COURSE
 from mlrl.cohort.vocabulary import UNKNOWN
 from mlrl.data.histories import Histories
@@ -62,7 +62,7 @@ def explain(inputs: Inputs, histories: Histories) -> pd.DataFrame:
     step, slot, removed = single_codes(np.diff(store.offsets)[stored])
     row, own = stored[step], sample[step]
     place, visit = store.offsets[row] + slot, store.steps.visit[row]
-    token = np.append(store.tokens, 0)[place]
+    token = with_spare(store.tokens, 0)[place]
     code = pa.array(model.vocabulary.tokens).take(pa.array(token, mask=removed == 0)).to_pandas()
     discharged = np.where(store.steps.is_ongoing[row], NO_TIME, records.visits.discharged[visit])
     table = pd.DataFrame(

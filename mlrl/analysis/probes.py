@@ -63,7 +63,7 @@ def _logistic(train: Represented, seed: int) -> Iterator[Scorer]:
     estimator = LogisticRegression(max_iter=300, warm_start=True)
     for inverse_penalty in 10.0 ** np.arange(-4, 1.1, 0.5):
         with threadpool_limits(1):  # NumPy's, SciPy's and OpenMP's idle threads spin, and slow each other down
-            estimator.set_params(C=inverse_penalty).fit(train.patients, train.label)
+            estimator.set_params(alpha=1 / inverse_penalty).fit(train.patients, train.label)
         yield _scorer(copy.deepcopy(estimator))
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import torch
+lazy from sklearn.manifold import TSNE
 
 from mlrl.arrays import Array, run_ends
 from mlrl.cohort.samples import Anchors, identify, passes
@@ -72,8 +73,6 @@ def code_vectors(model: SavedModel) -> pa.Table | None:
 
 
 def flatten_to_plane(vectors: Array) -> Array:
-    from sklearn.manifold import TSNE  # slow to import, and only the map needs it
-
     return TSNE(
         metric="cosine", perplexity=min(30, (len(vectors) - 1) / 3), max_iter=500, random_state=0
     ).fit_transform(vectors)

@@ -3,7 +3,6 @@
 from bisect import bisect_left
 from collections import defaultdict
 from dataclasses import replace
-from os.path import commonprefix
 from pathlib import Path
 
 import numpy as np
@@ -84,7 +83,14 @@ class Equivalences:
             for target in self.targets[code]:
                 by_category[at_level(target, "category")].append(target)
         most = max(map(len, by_category.values()), default=0)
-        return [commonprefix(targets) for targets in by_category.values() if len(targets) == most]  # noqa: RUF071 (not paths)
+        return [_shared_start(targets) for targets in by_category.values() if len(targets) == most]
+
+
+def _shared_start(codes: list[str]) -> str:
+    start = codes[0]
+    while not all(code.startswith(start) for code in codes):
+        start = start[:-1]
+    return start
 
 
 def read_equivalences(path: Path) -> list[tuple[str, str]]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from mlrl.arrays import Array, earliest_by, next_times, time_keys
+from mlrl.arrays import Array, earliest_by, next_times, time_keys, with_spare
 from mlrl.sources.column import BLANK
 from mlrl.sources.records import Metadata, Records
 from mlrl.sources.rows import Events, Rows
@@ -46,7 +46,7 @@ class Anchors(Rows):
         ended = np.flatnonzero(~np.isnat(visits.discharged))
         visit_keys = time_keys(visits.patient[ended], known_at(visits.discharged[ended]))
         # Before the first visit of all, position -1 picks the appended BLANK.
-        last = np.append(ended, BLANK)[np.searchsorted(visit_keys, time_keys(patient, time), "right") - 1]
+        last = with_spare(ended, BLANK)[np.searchsorted(visit_keys, time_keys(patient, time), "right") - 1]
         return cls(patient, time, np.where(visits.patient[last] == patient, last, BLANK), np.full(len(patient), stay))
 
     @property

@@ -22,7 +22,7 @@ from mlrl.cohort.windows import (
 from mlrl.errors import MlrlError
 from mlrl.registry import TASKS
 from mlrl.sources.records import Records
-from mlrl.sources.times import days_between, known_at
+from mlrl.sources.times import NO_TIME, days_between, known_at
 
 NEEDS_DEATHS = "needs deaths, which this data does not record"
 NOT_ENDED = "stays with no discharge"
@@ -97,7 +97,7 @@ class HospitalMortality(StayForecast):
             NOT_ENDED: records.open_stays[stay] & ~died,
             "stays that may or may not have been fatal": unknown_endings(records)[stay] | unmarked,
         }
-        death = np.where(died, np.fmin(known_at(records.patients.death)[anchors.patient], ended), np.datetime64("NaT"))
+        death = np.where(died, np.fmin(known_at(records.patients.death)[anchors.patient], ended), NO_TIME)
         return Outcome(died, ended, unknown, within_gap(records, anchors, death, self.gap_days))
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mlrl.arrays import Array, offsets_of, run_ends, time_keys
+from mlrl.arrays import Array, offsets_of, run_ends, time_keys, with_spare
 from mlrl.sources.column import BLANK
 from mlrl.sources.placement import Spans
 from mlrl.sources.records import Records, Visits
@@ -50,7 +50,7 @@ def visit_offsets(records: Records) -> Array:
 
 def next_among(visits: Visits, eligible: Array) -> Array:
     """For each visit, the row of the same patient's next eligible visit, or BLANK."""
-    rows = np.append(np.flatnonzero(eligible), BLANK)
+    rows = with_spare(np.flatnonzero(eligible), BLANK)
     following = rows[np.cumsum(eligible)]
     return np.where(visits.patient[following] == visits.patient, following, BLANK)
 

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from mlrl.arrays import Array, offsets_of, ranges, rank_in_run, time_keys
+from mlrl.arrays import Array, offsets_of, ranges, rank_in_run, time_keys, with_spare
 from mlrl.cohort.samples import Anchors
 from mlrl.sources.column import BLANK
 from mlrl.sources.records import Records
@@ -108,11 +108,11 @@ class Steps:
         """Each anchor's snapshot if it has one, or else the last step that had ended by then, or BLANK."""
         keys = time_keys(anchors.patient, anchors.time)
         days_over = np.where(np.isnat(anchors.time), 0, np.searchsorted(self.day_keys, keys, "right"))
-        last_day = np.append(self.of_day, BLANK)[days_over - 1]
+        last_day = with_spare(self.of_day, BLANK)[days_over - 1]
         last_day = np.where(self.patient[last_day] == anchors.patient, last_day, BLANK)
-        last = np.maximum(np.append(self.of_visit, BLANK)[anchors.last], last_day)
+        last = np.maximum(with_spare(self.of_visit, BLANK)[anchors.last], last_day)
         snapshot = np.searchsorted(self.snapshot_keys, keys)
-        return np.where(np.append(self.snapshot_keys, BLANK)[snapshot] == keys, self.whole_count + snapshot, last)
+        return np.where(with_spare(self.snapshot_keys, BLANK)[snapshot] == keys, self.whole_count + snapshot, last)
 
     def of_own_visit(self, anchors: Anchors) -> Array:
         """The step in which each anchor reads the visit that it is named after."""

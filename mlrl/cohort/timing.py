@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from mlrl.arrays import Array, earliest_by, latest_by, ranges, run_starts, time_keys
+from mlrl.arrays import Array, earliest_by, latest_by, ranges, run_starts, time_keys, with_spare
 from mlrl.cohort.follow_up import last_day
 from mlrl.cohort.samples import Anchors, Exclusion
 from mlrl.cohort.stays import earliest_later_admission, fatal_so_far, in_hospital, stay_ends, undated_deaths
@@ -199,7 +199,7 @@ class DailyVisits(Timing):
             Exclusion(
                 "visits that another follows on the same day",
                 "a later visit",
-                (day == np.append(day[1:], BLANK))[visit],
+                (day == with_spare(day[1:], BLANK))[visit],
             ),
             Exclusion("visits of a patient who had died by their end", DEAD, fatal_so_far(records)[visit] | dead),
             _undated_death("visits", records, anchors),

@@ -14,7 +14,7 @@ from mlrl.cohort.timing import NEEDS_DATES
 from mlrl.errors import MlrlError
 from mlrl.sources.column import BLANK
 from mlrl.sources.records import Metadata, Records
-from mlrl.sources.times import DAY, day_of, end_of_day, is_by, is_date_only
+from mlrl.sources.times import DAY, NO_TIME, day_of, end_of_day, is_by, is_date_only
 
 Death = Literal["negative", "positive", "exclude"]
 GapDays = Annotated[int, Field(ge=0, le=36_500)]
@@ -100,7 +100,7 @@ class EventForecast(WindowForecast):
         stays = records.visits.take(np.flatnonzero(records.visits.inpatient))
         last_stay = latest_by(stays.patient, np.fmax(stays.admitted, stays.discharged), len(records.patients))
         too_late = day_of(happened) > day_of(np.fmax(death, last_stay[anchors.patient]))
-        happened = np.where(too_late & ~np.isnat(death), np.datetime64("NaT"), happened)
+        happened = np.where(too_late & ~np.isnat(death), NO_TIME, happened)
         outcome = self.within_window(records, anchors, happened)
         died_first = is_by(death, outcome.closes) & ~outcome.label
         if self.death == "positive":

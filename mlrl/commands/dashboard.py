@@ -4,6 +4,9 @@ import os
 from typing import Any
 
 from omegaconf import DictConfig
+lazy import wandb
+lazy import wandb_workspaces.reports.v2 as panels
+lazy import wandb_workspaces.workspaces as workspaces
 
 from mlrl.commands.common import plain
 from mlrl.errors import MlrlError, Settings, import_extra
@@ -26,8 +29,6 @@ def main(config: DictConfig) -> None:
     import_extra("wandb_workspaces", "dashboard")
     if not has_key():
         raise MlrlError("Saving a workspace needs a W&B account. Run `wandb login` first.")
-    import wandb
-
     try:
         saved = workspace(
             arguments.entity or wandb.Api().default_entity or "", arguments.project, arguments.name
@@ -38,9 +39,6 @@ def main(config: DictConfig) -> None:
 
 
 def workspace(entity: str, project: str, name: str) -> Any:
-    import wandb_workspaces.reports.v2 as panels
-    import wandb_workspaces.workspaces as workspaces
-
     sections: dict[str, Any] = {
         "Test metrics": [
             panels.BarPlot(title=label, metrics=[f"test/{metric}"], groupby_rangefunc="stddev")

@@ -40,6 +40,7 @@ from mlrl.results import Result
 from mlrl.stored import read_run
 from mlrl.training.job import Job, run_job
 from mlrl.training.trainer import is_first_process
+lazy from mlrl.report.page import write_report
 
 LoadCohort = Callable[[dict[str, Any]], Cohort]
 # A run folder never says which code to run, so these come from the command that resumes it.
@@ -59,7 +60,7 @@ def main(config: DictConfig) -> float:
         return _sweep_job(values, folder, Path(hydra.sweep.dir))
     try:
         result = train_and_report(values, folder, hydra.overrides.task, load_cohort, print)
-    except (KeyboardInterrupt, SystemExit):
+    except KeyboardInterrupt, SystemExit:
         if (folder / RUN_FILE).exists():
             print(f"\nInterrupted. Go on with: {_resume_command(folder, values, hydra)}", file=sys.stderr)
         raise
@@ -93,8 +94,6 @@ def train_and_report(
     say = say if is_first_process(values["trainer"]) else lambda _: None
     result = _train(values, folder, folder, load, say, resuming)
     if result:
-        from mlrl.report.page import write_report
-
         say(result_text(result))
         say(f"Report: {write_report(folder).path}")
     return result

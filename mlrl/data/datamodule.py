@@ -48,7 +48,7 @@ class CohortDataModule(LightningDataModule):
         self.train = self._histories(TRAIN)
         self.val = self._histories(VAL)
 
-    def with_split(self, split: Array, batch_size: int, seed: int) -> "CohortDataModule":
+    def with_split(self, split: Array, batch_size: int, seed: int) -> CohortDataModule:
         """The same samples and tokens, with the patients dealt in another way."""
         return CohortDataModule(replace(self.cohort, split=split), batch_size, seed, self.store)
 

@@ -57,7 +57,7 @@ class CodeEmbedding(nn.Module):
         """[N] entries to [N, width], as they are with no numbers."""
         return self.weight.index_select(0, codes)
 
-    def of_batch(self, batch: Batch) -> "BatchEmbedding":
+    def of_batch(self, batch: Batch) -> BatchEmbedding:
         return BatchEmbedding(self, batch)
 
     def sum_by_visit(self, batch: Batch, dropout: float = 0.0) -> Tensor:

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+lazy from sklearn.linear_model import LogisticRegression
 
 from mlrl.cohort.vocabulary import Vocabulary
 from mlrl.data.batch import Batch
@@ -43,8 +44,6 @@ class TimeEffect(nn.Module):
         days, label = torch.from_numpy(train.days_since_visit), train.label
         if days.min() == days.max():
             return float(torch.tensor(label.mean()).logit())
-        from sklearn.linear_model import LogisticRegression  # slow to import, and most tasks have no need of it
-
         fitted = LogisticRegression().fit(absence(days).numpy(), label)
         self.weight.copy_(torch.from_numpy(fitted.coef_[0]))
         return float(fitted.intercept_[0])

@@ -10,6 +10,7 @@ import torch
 from scipy import sparse
 from scipy.special import logit
 from torch import Tensor
+lazy from sklearn.utils import get_tags
 
 from mlrl.arrays import Array
 from mlrl.cohort.vocabulary import Vocabulary
@@ -53,8 +54,6 @@ class SklearnModel(ExactModel):
         return self.fitted.decision_function(inputs)
 
     def _as_input(self, features: sparse.csr_matrix) -> Any:
-        from sklearn.utils import get_tags
-
         return features if get_tags(self.fitted).input_tags.sparse else features.astype(np.float32).toarray()
 
     def get_extra_state(self) -> Tensor:

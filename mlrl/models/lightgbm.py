@@ -71,7 +71,8 @@ class BoostedTrees(HistoryCountModel):
             "num_threads": threads(),
             "verbosity": -1,
         }
-        train, val = map(_lightgbm().Dataset, self.training_matrices(data), (data.train.label, data.val.label))
+        labels = data.train.label, data.val.label
+        train, val = map(_lightgbm().Dataset, self.training_matrices(data), labels, strict=True)
         self.booster = _lightgbm().train(parameters, train, valid_sets=[val])
 
     def get_extra_state(self) -> Tensor:

@@ -55,7 +55,7 @@ class Logistic(HistoryCountModel):
         losses: list[float] = []
         for inverse_penalty in sorted(self.settings.inverse_penalties):
             with threadpool_limits(1):  # the products are sparse, and idle BLAS threads only spin
-                solver.set_params(C=inverse_penalty).fit(train, data.train.label)
+                solver.set_params(alpha=1 / inverse_penalty).fit(train, data.train.label)
             losses.append(log_loss(data.val.label, solver.predict_proba(val)))
             since_best = len(losses) - 1 - np.argmin(losses)
             if since_best == 0:

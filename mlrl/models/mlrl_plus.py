@@ -58,7 +58,7 @@ class Members(nn.Module):
     dropout_rates: Tensor
     is_destination: Tensor
 
-    def __init__(self, settings: "MLRLPlus.Settings", vocabulary: Vocabulary) -> None:
+    def __init__(self, settings: MLRLPlus.Settings, vocabulary: Vocabulary) -> None:
         super().__init__()
         members, width = settings.members, settings.width
         self.shape = members, width
@@ -141,13 +141,13 @@ def _levels_and_peaks(steps: Tensor, batch: Batch) -> list[Tensor]:
     return [*(total.clamp(min=0).log1p() - (-total).relu().log1p() for total in sums), peaks]
 
 
-def _importance(settings: "MLRLPlus.Settings") -> list[float]:
+def _importance(settings: MLRLPlus.Settings) -> list[float]:
     """The weight in the loss of the task's outcome, of each of OUTCOMES and, if they have any, of the RELATED."""
     further = [settings.auxiliary * (RETURN_WEIGHT if outcome == "returns" else 1) for outcome in OUTCOMES]
     return [1.0, *further, *([settings.related] * len(RELATED) if settings.related else [])]
 
 
-def _dropout_rate(token: str, settings: "MLRLPlus.Settings") -> float:
+def _dropout_rate(token: str, settings: MLRLPlus.Settings) -> float:
     if is_test(token):
         return settings.test_dropout
     return settings.code_dropout if chapter_of(split_principal(token)[1]) else settings.field_dropout

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -26,7 +25,6 @@ METRICS = {
     "brier": "Brier",
 }
 MODEL_OWN = ("model.", "optimizer.", "data.detail", "data.code_level")  # the keys whose defaults a model chooses
-Item = TypeVar("Item")
 
 
 @dataclass
@@ -37,7 +35,7 @@ class Row:
     label: str = ""
     auroc: Estimate | None = None
     difference: Estimate | None = None
-    reference: "Row | None" = field(default=None, repr=False)
+    reference: Row | None = field(default=None, repr=False)
 
     @property
     def first(self) -> Result:
@@ -136,7 +134,7 @@ def cautions(results: Sequence[Result]) -> list[str]:
     return [note for note, applies in notes.items() if applies]
 
 
-def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
+def grouped[Item](items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[list[Item]]:
     groups = defaultdict(list)
     for item in items:
         groups[key(item)].append(item)

@@ -22,7 +22,9 @@ MOST_COLUMNS_NAMED, CALIBRATED_WITHIN = 30, 1.2
 def table_text(table: pd.DataFrame) -> str:
     rows = [[str(cell) for cell in row] for row in [table.columns, *table.to_numpy()]]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows)
+    return "\n".join(
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:], strict=True)]) for row in rows
+    )
 
 
 def counts_text(excluded: dict[str, int], noted: dict[str, int]) -> list[str]:

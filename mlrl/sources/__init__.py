@@ -1,7 +1,7 @@
 """Files to Records. A source is a registered subclass of `Source`: its `data` keys, and how to read what they name."""
 
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import pandas as pd
 
@@ -12,7 +12,7 @@ from mlrl.sources.source import Source
 from mlrl.sources.table import TableSource
 from mlrl.sources.tables import TablesSource
 
-Data: TypeAlias = pd.DataFrame | Mapping[str, Any] | Records  # the frame of a table, or a dict with those of several
+type Data = pd.DataFrame | Mapping[str, Any] | Records  # the frame of a table, or a dict with those of several
 
 
 def build_source(values: Mapping[str, Any]) -> Source:

@@ -76,7 +76,7 @@ def listed(headings: Sequence[str]) -> str:
     return ", ".join(repr(heading[:30]) for heading in headings[:HEADINGS_SHOWN]) + more
 
 
-def frame_batches(frame: pd.DataFrame, wanted: Wanted, origin: str) -> Generator[pa.RecordBatch, None, None]:
+def frame_batches(frame: pd.DataFrame, wanted: Wanted, origin: str) -> Generator[pa.RecordBatch]:
     """As `file_batches`. A named index counts as columns."""
     if indexed := [name for name in frame.index.names if name is not None and name not in frame.columns]:
         frame = frame.reset_index(indexed)
@@ -89,12 +89,12 @@ def frame_batches(frame: pd.DataFrame, wanted: Wanted, origin: str) -> Generator
 def _as_arrow(series: pd.Series) -> pa.Array:
     try:
         cells = pa.array(series.array, from_pandas=True)
-    except (pa.ArrowInvalid, pa.ArrowTypeError):  # cells of mixed types
+    except pa.ArrowInvalid, pa.ArrowTypeError:  # cells of mixed types
         cells = pa.array(series.astype("string"))
     return cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
 
 
-def file_batches(path: Path, wanted: Wanted, encoding: str) -> Generator[pa.RecordBatch, None, None]:
+def file_batches(path: Path, wanted: Wanted, encoding: str) -> Generator[pa.RecordBatch]:
     """The wanted columns that the file has. The first batch has no rows, so that even an empty file gives one."""
     if path.is_dir():
         raise MlrlError(f"{path} is a folder, where a file is needed. For a folder of several tables, use data=tables.")

@@ -29,11 +29,11 @@ class Codes(Rows):
     from_start: bool = False  # whether they are known as soon as their visit begins
     principal: Array | bool = False  # as in Events
 
-    def with_principal(self, is_principal: Array) -> "Codes":
+    def with_principal(self, is_principal: Array) -> Codes:
         """For diagnoses whose `visit` is still their row in a table of events. `is_principal` is a mask of its rows."""
         return replace(self, principal=is_principal[self.visit])
 
-    def owned_by(self, owner: "Owner", time: Array | None = None) -> "Codes":
+    def owned_by(self, owner: Owner, time: Array | None = None) -> Codes:
         """For codes whose `visit` is still their row in a table of events: with that row's owner and time."""
         rows = self.visit
         patient = None if owner.patient is None else owner.patient[rows]

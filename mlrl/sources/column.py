@@ -56,7 +56,7 @@ class Column:
         return cls(_spread(position, rows, BLANK), text.filter(kept), origin)
 
     @classmethod
-    def concatenate(cls, columns: Sequence["Column"]) -> Self:
+    def concatenate(cls, columns: Sequence[Column]) -> Self:
         starts = np.cumsum([0, *(len(column.values) for column in columns)]).tolist()
         rows = [np.where(c.filled, c.rows + start, BLANK) for c, start in zip(columns, starts, strict=False)]
         return cls.of(pa.concat_arrays([c.values for c in columns]), np.concatenate(rows), columns[0].origin)
@@ -64,7 +64,7 @@ class Column:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __getitem__(self, selection: Array) -> "Column":
+    def __getitem__(self, selection: Array) -> Column:
         return Column(self.rows[selection], self.values, self.origin)
 
     @property
@@ -78,22 +78,22 @@ class Column:
         """Give each row what `per_value` holds for its value."""
         return _spread(np.asarray(per_value), self.rows, blank)
 
-    def map(self, change: Callable[[str], str | None]) -> "Column":
+    def map(self, change: Callable[[str], str | None]) -> Column:
         return Column.of([change(value) for value in self.values.to_pylist()], self.rows, self.origin)
 
-    def combine(self, other: "Column", join: Callable[[Any, Any], str | None]) -> "Column":
+    def combine(self, other: Column, join: Callable[[Any, Any], str | None]) -> Column:
         """Each row's two values as one. `join` gets None for a blank, and is called once for each distinct pair."""
         firsts, seconds = [None, *self.values.to_pylist()], [None, *other.values.to_pylist()]
         rows, pairs = pd.factorize((self.rows + np.int64(1)) * len(seconds) + (other.rows + 1))
         joined = [join(firsts[pair // len(seconds)], seconds[pair % len(seconds)]) for pair in pairs.tolist()]
         return Column.of(joined, rows, self.origin)
 
-    def otherwise(self, other: "Column") -> "Column":
+    def otherwise(self, other: Column) -> Column:
         """With each blank filled from the same row of `other`."""
         rows = np.arange(len(self))
         return Column.concatenate([self, other])[np.where(self.filled, rows, rows + len(self))]
 
-    def split(self, separator: str) -> tuple[Array, "Column"]:
+    def split(self, separator: str) -> tuple[Array, Column]:
         """The pieces of cells that hold several values: the row that each came from, and the pieces."""
         pieces = pc.split_pattern(self.values, separator)
         counts, starts = self.spread(pc.list_value_length(pieces), 0), self.spread(pieces.offsets[:-1], 0)
@@ -101,7 +101,7 @@ class Column:
         found = Column.of(pieces.flatten(), ranges(starts, counts))
         return rows, Column.from_cells(found.values, found.rows, self.origin)
 
-    def as_categories(self) -> "Column":
+    def as_categories(self) -> Column:
         """In lower case, and with one spelling for 7, 07 and 7.0."""
         return Column.of(
             loose_ids(pc.replace_substring_regex(self.values, WHOLE_DECIMAL, r"\1")), self.rows, self.origin
@@ -149,7 +149,7 @@ class Column:
         if bad.any():
             self.refuse(bad, problem)
 
-    def ids(self, *, optional: bool = False) -> "Column":
+    def ids(self, *, optional: bool = False) -> Column:
         """Identifiers, less the '.0' that they gain when a column with gaps is saved as numbers."""
         if not optional:
             self.check(~self.filled, "is no id. Fill or remove such rows, and any totals or notes under the table.")

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+lazy import pooch
 
 from mlrl.arrays import run_starts
 from mlrl.errors import MlrlError
@@ -148,8 +149,6 @@ def _csv_file(path: Path) -> Iterator[Path]:
 
 def _download() -> Path:
     """Copies of the zip differ, so the hash is that of the CSV inside, and only the checked CSV is kept."""
-    import pooch  # slow to import, and rarely needed
-
     cached = Path(pooch.os_cache("mlrl")) / CSV_NAME
     if cached.exists() and _is_published(cached):
         return cached

@@ -29,10 +29,10 @@ class Ending:
     survived: Array
     ongoing: Array
 
-    def __or__(self, other: "Ending") -> "Ending":
+    def __or__(self, other: Ending) -> Ending:
         return Ending(self.died | other.died, self.survived | other.survived, self.ongoing | other.ongoing)
 
-    def by_visit(self, visit: Array, visit_count: int) -> "Ending":
+    def by_visit(self, visit: Array, visit_count: int) -> Ending:
         """What any of a visit's rows says. `visit` gives each row's visit."""
         masks = (self.died, self.survived, self.ongoing)
         return Ending(*(mask_of(visit[mask], visit_count) for mask in masks))
@@ -41,7 +41,7 @@ class Ending:
         """The visits' stated ends, less those of stays that are still going on, which give the day of the extract."""
         return np.where(self.ongoing & ~self.died, NO_TIME, stated)
 
-    def with_flag(self, yes: Array, no: Array) -> "Ending":
+    def with_flag(self, yes: Array, no: Array) -> Ending:
         """A flag that says no may be a default, so it yields to a destination that says died."""
         return Ending(self.died | yes, self.survived | (no & ~self.died), self.ongoing)
 

@@ -14,7 +14,7 @@ from mlrl.sources.principal import PRINCIPAL
 from mlrl.sources.reconcile import FEW_ROWS
 from mlrl.sources.records import DAYS_SINCE_LAST_VISIT, DESTINATION, LENGTH_OF_STAY, Metadata, Patients, Visits
 from mlrl.sources.rows import Events
-from mlrl.sources.times import days_between
+from mlrl.sources.times import NO_TIME, days_between
 
 
 def join_events(parts: Parts, patients: Patients, placement: Placement, metadata: Metadata) -> tuple[Visits, Events]:
@@ -93,9 +93,7 @@ def _age_and_sex(patients: Patients, visits: Visits) -> list[Codes]:
 
 def _from_dates(visits: Visits) -> list[Codes]:
     rows = np.arange(len(visits), dtype=np.int32)
-    admitted, discharged = (
-        np.where(visits.misdated, np.datetime64("NaT"), times) for times in (visits.admitted, visits.discharged)
-    )
+    admitted, discharged = (np.where(visits.misdated, NO_TIME, times) for times in (visits.admitted, visits.discharged))
     gap = np.where(run_starts(visits.patient), np.nan, days_between(np.roll(discharged, 1), admitted))
     outpatient = rows[~visits.inpatient]
     return [

@@ -72,7 +72,7 @@ def _xml_titles(package: str) -> dict[str, str]:
 class _Node:
     code: str
     short_desc: str
-    children: list["_Node"] | None
+    children: list[_Node] | None
 
 
 class _PlainNodes(pickle.Unpickler):

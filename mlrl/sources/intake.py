@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from mlrl.arrays import Array, mask_of
+from mlrl.arrays import Array, mask_of, with_spare
 from mlrl.sources.codes import Codes
 from mlrl.sources.column import BLANK
 from mlrl.sources.records import Metadata, Visits
@@ -23,7 +23,7 @@ class Intake:
         self.metadata = metadata
         # An event with no visit is read only for a patient who has some, in data with dates.
         placeable = mask_of(visits.patient, len(patient_row))[patient_row] & metadata.dated
-        self.patient_row = np.append(np.where(placeable & (not source.require_visit_id), patient_row, BLANK), BLANK)
+        self.patient_row = with_spare(np.where(placeable & (not source.require_visit_id), patient_row, BLANK), BLANK)
         self.discharged = visits.discharged.copy()
         self.is_instant = (visits.discharged == visits.admitted) & ~is_date_only(visits.admitted)
         self.has_instants = self.is_instant.any()

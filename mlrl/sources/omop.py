@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from mlrl.arrays import Array, earliest_by, mask_of, time_keys
+from mlrl.arrays import Array, earliest_by, mask_of, time_keys, with_spare
 from mlrl.errors import MlrlError
 from mlrl.registry import SOURCES
 from mlrl.sources.assemble import assemble
@@ -211,10 +211,10 @@ class _Omop:
         keys = time_keys(holder, start)
         order = np.argsort(keys, kind="stable")
         # Before the first plan of all, position -1 picks the appended BLANK.
-        plan = np.append(order, BLANK)[np.searchsorted(keys[order], time_keys(patient, admitted), "right") - 1]
-        applies = (np.append(holder, BLANK)[plan] == patient) & ~(np.append(end, NO_TIME)[plan] < day_of(admitted))
+        plan = with_spare(order, BLANK)[np.searchsorted(keys[order], time_keys(patient, admitted), "right") - 1]
+        applies = (with_spare(holder, BLANK)[plan] == patient) & ~(np.append(end, NO_TIME)[plan] < day_of(admitted))
         payer = plans["payer_source_value"].otherwise(concepts(plans["payer_concept_id"])).map(str.lower)
-        return Column(np.where(applies, np.append(payer.rows, BLANK)[plan], BLANK), payer.values)
+        return Column(np.where(applies, with_spare(payer.rows, BLANK)[plan], BLANK), payer.values)
 
     def _events(self, feature: str) -> list[Codes]:
         name, field, dated = EVENTS[feature]

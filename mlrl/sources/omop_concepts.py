@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from mlrl.arrays import Array
+from mlrl.arrays import Array, with_spare
 from mlrl.errors import MlrlError
 from mlrl.sources import icd
 from mlrl.sources.codes import Codes
@@ -82,4 +82,4 @@ class ConceptTable:
             keep=lambda cells: cells["concept_id"].positions_in(ids) != BLANK,
         )
         row = Column.of(ids).positions_in(table["concept_id"].text())
-        return {name: replace(table[name], rows=np.append(table[name].rows, BLANK)[row]) for name in COLUMNS}
+        return {name: replace(table[name], rows=with_spare(table[name].rows, BLANK)[row]) for name in COLUMNS}

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from mlrl.arrays import Array, latest_by, run_ends, run_starts, time_keys
+from mlrl.arrays import Array, latest_by, run_ends, run_starts, time_keys, with_spare
 from mlrl.sources.column import BLANK
 from mlrl.sources.rows import Rows
 from mlrl.sources.times import DAY, NO_TIME, day_of
@@ -38,7 +38,7 @@ class Periods(Rows):
         """The start and end of the patient's latest period to have begun by each time, or else of their first."""
         keys = time_keys(self.patient, day_of(np.where(np.isnat(self.start), LONG_AGO, self.start)))
         following = np.searchsorted(keys, time_keys(patient, time), "right")
-        owner = np.append(self.patient, BLANK)  # for both ends of the list
+        owner = with_spare(self.patient, BLANK)  # for both ends of the list
         row = np.where(owner[following - 1] == patient, following - 1, following)
         row = np.where(owner[row] == patient, row, BLANK)
         return np.append(self.start, NO_TIME)[row], np.append(self.end, NO_TIME)[row]

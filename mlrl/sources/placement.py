@@ -58,7 +58,7 @@ class Placement:
         return joined
 
     @cached_property
-    def _spans(self) -> dict[bool, "Spans"]:
+    def _spans(self) -> dict[bool, Spans]:
         """Of the stays, and of the other visits."""
         visits, over = self.visits, self.visits.over_at()
         return {kind: Spans.of(visits, np.flatnonzero(visits.inpatient == kind), over) for kind in (True, False)}

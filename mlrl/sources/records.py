@@ -154,7 +154,7 @@ class Records:
         patients: pd.DataFrame | None = None,
         source: Settings | None = None,
         **keys: Any,
-    ) -> "Records":
+    ) -> Records:
         """Records from outside code, checked like any source's.
 
         visits: patient_id, visit_id, admitted and discharged, and any other role of a table, such as died.

@@ -4,7 +4,7 @@ from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,7 @@ from mlrl.errors import MlrlError
 from mlrl.sources.batches import Remedy, Spellings, Wanted, by_name, file_batches, frame_batches
 from mlrl.sources.column import BLANK_SPELLINGS, Column
 
-Readable: TypeAlias = Path | Sequence[Path] | pd.DataFrame  # several files are the parts of one table
+type Readable = Path | Sequence[Path] | pd.DataFrame  # several files are the parts of one table
 
 
 @dataclass(frozen=True)
@@ -72,11 +72,11 @@ class Cells:
     def blank_rows(self) -> int:
         return int((~np.logical_or.reduce([self[name].filled for name in self.batch.schema.names])).sum())
 
-    def with_column(self, name: str, cells: pa.Array) -> "Cells":
+    def with_column(self, name: str, cells: pa.Array) -> Cells:
         columns = dict(zip(self.batch.schema.names, self.batch.columns, strict=True))
         return Cells(pa.record_batch(columns | {name: cells}), self.origin, self.unused)
 
-    def where(self, rows: Array) -> "Cells":
+    def where(self, rows: Array) -> Cells:
         """`rows` is a mask."""
         return self if rows.all() else Cells(self.batch.filter(pa.array(rows)), self.origin, self.unused)
 
@@ -102,10 +102,10 @@ class Table:
     def holds_integers(self, name: str) -> bool:
         return name in self.numeric and bool(self[name].filled.any()) and not self[name].matches(r"\.").any()
 
-    def where(self, rows: np.ndarray) -> "Table":
+    def where(self, rows: np.ndarray) -> Table:
         return replace(self, columns={name: column[rows] for name, column in self.columns.items()})
 
-    def without_repeats(self, key: str) -> tuple["Table", np.ndarray]:
+    def without_repeats(self, key: str) -> tuple[Table, np.ndarray]:
         """One row for each id in the column `key`, and a mask of the copies dropped. Rows that differ are refused."""
         ids = self[key].ids()
         copies = np.zeros(len(self), bool)
@@ -127,7 +127,7 @@ def stream(
     bare_tabs: bool = False,
     frame_name: str = "The frame",
     parts_agree: bool = False,
-) -> Generator[Cells, None, None]:
+) -> Generator[Cells]:
     """The named columns, whatever their letter case, in bounded batches. A long read shows its progress.
 
     With `parts_agree`, a part that lacks an optional column of another is refused.

@@ -102,7 +102,7 @@ class _World:
     illness_danger: Array
 
     @classmethod
-    def create(cls) -> "_World":
+    def create(cls) -> _World:
         rng = np.random.default_rng(2021)
         every_code = [f"{number:03}" for number in range(1, 1000)] + [f"V{number:02}" for number in range(1, 92)]
         return cls(

@@ -27,7 +27,7 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
             if archive.testzip():
                 raise zipfile.BadZipFile
         return torch.load(path, map_location="cpu", weights_only=True)
-    except (OSError, zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError):
+    except OSError, zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError:
         raise MlrlError(f"{path} is missing or damaged. Remove its folder to train from the start.") from None
 
 

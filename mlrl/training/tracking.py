@@ -10,6 +10,8 @@ from typing import Any, Literal, TypedDict
 from pydantic import PositiveFloat
 from pytorch_lightning.loggers import CSVLogger, WandbLogger
 from pytorch_lightning.utilities.rank_zero import rank_zero_only
+lazy import wandb
+lazy from wandb.sdk.lib.wbauth import read_netrc_auth
 
 from mlrl.arrays import digest
 from mlrl.config import nested
@@ -111,8 +113,6 @@ class PrivateWandbLogger(WandbLogger):
     def log_result(self, result: Result) -> None:
         if self.silent:
             return
-        import wandb
-
         run = self.experiment
         with _warn_on_failure("logging"):
             final: dict[str, Any] = {f"test/{name}": value for name, value in (result["test"] or {}).items()}
@@ -140,8 +140,6 @@ def start_wandb(
 ) -> Any:
     """The W&B run, or None if none will start. It continues `run_id`. Only `public` data goes online unasked."""
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
-    import wandb
-
     waits: dict[str, Any] = dict.fromkeys(["init_timeout", "finish_timeout", "login_timeout"], settings.timeout)
     modes: list[Any] = ["online", "offline"] if _goes_online(settings, public) else ["offline"]
     for mode in modes:
@@ -174,9 +172,6 @@ def latest_run_id(folder: Path) -> str | None:
 
 
 def has_key() -> bool:
-    import wandb
-    from wandb.sdk.lib.wbauth import read_netrc_auth
-
     return bool(os.environ.get("WANDB_API_KEY") or read_netrc_auth(host=wandb.setup().settings.base_url))
 
 
