@@ -94,7 +94,8 @@ def _found_in(records: Records, outcome: Followed | None) -> End:
     end = End(last_usual_day(dates), "the last date in the records, strays aside")
     if outcome == "death":
         # Deaths may be followed for longer than visits, and be few beside them without being strays.
-        with_deaths = np.concatenate([dates[day_of(dates) <= end.day], death])
+        by_the_end = dates[day_of(dates) <= end.day]
+        with_deaths = np.concatenate([by_the_end, death])
         end = end._replace(day=last_usual_day(with_deaths, _most_strays(len(death[~np.isnat(death)]))))
     until = records.periods.last_ends(len(records.patients))
     observed = last_usual_day(until[until <= np.datetime64("today")])
@@ -171,7 +172,8 @@ def _while_deaths_go_on(deaths: Array, discharged: Array, end: End) -> End:
     deaths, left = (np.sort(day_of(times)[day_of(times) <= end.day]) for times in (deaths, discharged))
     if not len(left):
         return end
-    bounds = np.concatenate([[left[0] - DAY], deaths[deaths >= left[0]], [end.day + DAY]])
+    before, between, after = left[0] - DAY, deaths[deaths >= left[0]], end.day + DAY
+    bounds = np.concatenate([[before], between, [after]])
     first, last = bounds[:-1] + DAY, bounds[1:] - DAY  # of each time between two deaths
     discharges = _count_between(left, first, last)
     expected = discharges * np.count_nonzero(deaths <= left[-1]) / len(left)

@@ -36,7 +36,11 @@ def fit_tests(courses: Courses, training_steps: Array, counts: Array) -> NormalS
         return {}
     chance = np.where(counts > 0, MOST_COURSES / np.maximum(counts, 1), 0)
     rng, parts = np.random.default_rng(0), courses.in_parts(training_steps)
-    rows = np.concatenate([rows[rng.random(len(rows)) < chance[courses.test[rows]]] for rows, _ in parts])
+    drawn: list[Array] = []
+    for part, _ in parts:
+        is_drawn = rng.random(len(part)) < chance[courses.test[part]]
+        drawn.append(part[is_drawn])
+    rows = np.concatenate(drawn)
     rows = rows[~np.isnan(courses.values[rows, LAST])]
     return {
         courses.tokens[test]: fit_knots(courses.values[rows[own]][:, [LOWEST, LAST, HIGHEST]].ravel())

@@ -97,7 +97,9 @@ class HospitalMortality(StayForecast):
             NOT_ENDED: records.open_stays[stay] & ~died,
             "stays that may or may not have been fatal": unknown_endings(records)[stay] | unmarked,
         }
-        death = np.where(died, np.fmin(known_at(records.patients.death)[anchors.patient], ended), NO_TIME)
+        recorded = known_at(records.patients.death)[anchors.patient]
+        earlier = np.fmin(recorded, ended)
+        death = np.where(died, earlier, NO_TIME)
         return Outcome(died, ended, unknown, within_gap(records, anchors, death, self.gap_days))
 
 

@@ -107,7 +107,10 @@ class CohortDataModule(LightningDataModule):
         kind = np.select([~np.isnan(histories.targets[:, 0]), is_stay], [0, 1], 2)
         steps, stays = self.cohort.training_steps.sum(), (self.cohort.training_visits & inpatient).sum()
         allowed = np.maximum([SAMPLE_READS * steps, STAY_READS * stays, VISIT_READS * steps], FEW_STEPS)
-        return (allowed / np.maximum(np.bincount(kind, histories.lengths, len(allowed)), np.maximum(allowed, 1)))[kind]
+        wanted = np.bincount(kind, histories.lengths, len(allowed))
+        allowed = allowed.clip(min=1)
+        share = allowed / wanted.clip(min=allowed)
+        return share[kind]
 
     def train_dataloader(self) -> DataLoader[Any]:
         """What the attached Trainer's model trains on. That is the training samples, unless it asks for more."""

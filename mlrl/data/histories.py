@@ -138,5 +138,6 @@ class Histories(Dataset[Batch]):
 
 def bounded_batches(codes: Array, steps: Array, most_codes: int | None = None) -> list[Array]:
     """Samples in order, cut into batches whose memory is bounded whatever the histories' sizes."""
-    cuts = np.flatnonzero(np.diff(np.cumsum(codes + 4 * steps) // (most_codes or CODES_PER_SCORING_BATCH))) + 1
+    batch_of_sample = np.cumsum(codes + 4 * steps) // (most_codes or CODES_PER_SCORING_BATCH)
+    cuts = np.flatnonzero(np.diff(batch_of_sample)) + 1
     return np.split(np.arange(len(codes)), cuts) if len(codes) else []

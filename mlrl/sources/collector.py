@@ -71,7 +71,8 @@ class Collector:
     def _in_order(self, rows: Array, rank: Array, placement: Placement, new_row: Array) -> Results:
         patient = patient_of(rows["owner"], self.patient_of_visit)
         origin = self.origin[patient]
-        named = np.where(rows["owner"] < 0, BLANK, new_row[np.maximum(rows["owner"], 0)])
+        owners_row = new_row[rows["owner"].clip(min=0)]
+        named = np.where(rows["owner"] < 0, BLANK, owners_row)
         visit, known = placement.of_results(named, patient, time_of(rows["known"], origin))
 
         # A course is one test's results in a visit, or on a day outside any visit.
