@@ -139,6 +139,15 @@ def test_a_final_model_learns_from_the_test_patients_of_a_split_file(tmp_path):
     assert cohort.split.tolist() == [TRAIN, VAL, TRAIN]
 
 
+@pytest.mark.parametrize(("patients", "min_steps", "steps"), [(3000, 32, 32), (3000, 1, 13), (30, 32, 1)])
+def test_a_small_cohort_gets_more_steps_but_no_tiny_batches(patients, min_steps, steps):
+    data = datamodule.CohortDataModule(cohort_of(f"data.patients={patients}"), 500, 0)
+    sizes = [len(rows) for rows in data.training_loader("samples", False, min_steps).sampler]
+    assert len(sizes) == steps
+    assert sum(sizes) == len(data.train)
+    assert 32 <= min(sizes) <= max(sizes) <= 500
+
+
 def test_an_epoch_of_every_visit_grows_with_the_visits_and_not_with_their_square(tmp_path, monkeypatch):
     monkeypatch.setattr(datamodule, "FEW_STEPS", 0)
     days = pd.date_range("2020-01-01", periods=100, freq="2D")

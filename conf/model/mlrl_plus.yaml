@@ -10,7 +10,7 @@ model:
   peaks: true # also reads each unit's highest value over the visits, and its sum over recent ones
   sharing: 1.0 # the weight of a code's ICD parents, and of a bin's place on its scale
   auxiliary: 1.0 # the weight of the further outcomes of every visit
-  related: 0.5 # the weight of the outcome over other windows, and of how long a stay lasts and where it leads
+  related: 1.0 # the weight of the outcome over other windows, and of how long a stay lasts and where it leads
   l2: 30 # the penalty on the vectors of codes
   code_dropout: 0.25 # the share of ICD diagnoses left out in training
   test_dropout: 0.3 # the same for tests

@@ -26,9 +26,10 @@ def course_terms(values: Tensor) -> Tensor:
     """[..., COURSE] to [..., TERMS]. The last six are zero for a single result, and all are for a code with none."""
     first, last, lowest, highest, mean, recent, log_count = values.unbind(-1)
     repeats = (log_count - math.log(2)).clamp(min=0)
-    # The square lets both a high and a low value be bad.
     departures = [value - mean for value in (first, last, lowest, highest, recent)]
-    return torch.stack([mean, mean.square() / 2, *departures, repeats], -1)
+    details = [mean.square() / 2, *departures, repeats]  # the square lets both a high and a low value be bad
+    # At half the mean's scale they are learned more slowly, and so overfit less.
+    return torch.stack([mean, *(detail / 2 for detail in details)], -1)
 
 
 class CodeEmbedding(nn.Module):
