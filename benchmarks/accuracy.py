@@ -25,12 +25,14 @@ METRICS = ("auroc", "auprc")
 UNSEARCHED = ["model=mlp", "model=bilstm", "model=bilstm_att", "model=med2vec", "model=deep_patient"]
 OTHER_MODELS = {
     DEATHS: [
+        "model=lightgbm model.lambda_l2=1 model.num_leaves=40",
         "model=retain optimizer.learning_rate=0.003 optimizer.weight_decay=0.3",
         "model=transformer model.code_dropout=0.05 model.dropout=0.3 model.layers=1 model.width=32 "
         "optimizer.learning_rate=0.0003 optimizer.weight_decay=0.3",
         *UNSEARCHED,
     ],
     READMISSIONS: [
+        "model=lightgbm model.lambda_l2=1 model.min_data_in_leaf=10 model.num_leaves=40",
         "model=retain model.code_dropout=0.4 model.dropout=0.1 optimizer.learning_rate=0.0003",
         "model=transformer model.code_dropout=0.1 model.dropout=0.5 optimizer.weight_decay=1.0",
         *UNSEARCHED,
@@ -53,6 +55,7 @@ IDEAS = [
     ("the outcome over other windows", "mlrl_plus", NHANES, "model.related=0"),
     ("a stay's length as an outcome", "mlrl_plus", PHYSIONET, "model.related=0"),
     ("a stay's destination as an outcome", "mlrl_plus", NHDS, "model.related=0"),
+    ("smaller batches for a small cohort", "mlrl_plus", PHYSIONET, "model.min_steps=1"),
     ("dropout of tests", "mlrl_plus", PHYSIONET, "model.test_dropout=0"),
 ]
 Draws = dict[str, Array]  # by metric: the observed value, and then its value in each resample of patients
@@ -129,7 +132,7 @@ def locked_tables(data: Path, bespoke: Path, out: Path) -> None:
     best = [max(others[study], key=lambda run: run.result["test"]["auroc"]) for study in (DEATHS, READMISSIONS)]
     of_others = [f"{figures(draws_of(run))} (`{run.result['model']}`)" for run in best]
     sizes = [f"{len(labels):,} / {labels.sum():,}" for labels in (ensembles[s].predictions["label"] for s in STUDIES)]
-    rows += [["the best of the seven others", *[""] * len(WITH_A_LAYOUT), *of_others], ["samples / positives", *sizes]]
+    rows += [["the best of eight others", *[""] * len(WITH_A_LAYOUT), *of_others], ["samples / positives", *sizes]]
     print_table(["AUROC / AUPRC", *(study.title for study in STUDIES)], rows)
 
     _print_differences(found)

@@ -29,6 +29,10 @@ def pytest_collection_finish():
     gc.enable()
 
 
+def pytest_unconfigure():
+    gc.unfreeze()  # or Triton reports its objects as leaks
+
+
 @pytest.fixture(scope="session")
 def real_data():
     if not os.environ.get("MLRL_TEST_DATA"):
