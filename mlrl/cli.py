@@ -117,7 +117,6 @@ def _run(config: DictConfig) -> Any:
 def _command_module(command: str) -> ModuleType:
     """The libraries' objects live as long as the process. Searching them for garbage would add a second to it."""
     if (name := f"mlrl.commands.{command}") not in sys.modules:
-        atexit.register(_silence_shutdown)  # before the libraries register theirs, so it runs after them
         gc.disable()
         try:
             importlib.import_module(name)
@@ -127,8 +126,10 @@ def _command_module(command: str) -> ModuleType:
     return sys.modules[name]
 
 
+@atexit.register  # before plug-ins and libraries register theirs, so it runs after them
 def _silence_shutdown() -> None:
     """Triton, which PyTorch imports, would report each of its frozen objects as a leak."""
+    sys.stdout.flush()  # first, so that a full disk is still reported
     sys.stderr.flush()
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
 

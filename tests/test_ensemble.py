@@ -127,7 +127,7 @@ def test_bad_keys_are_refused(tmp_path, overrides, message):
 @pytest.mark.parametrize("model", ["lr", "ensemble"])
 def test_a_final_model_has_no_test_patients_and_no_test_figures(planted_file, tmp_path, model):
     run = api.train(*table_overrides(planted_file), *quick(model, 2), "data.fold=none", out=tmp_path)
-    assert run.result["test"] is None and not run.result["smoke_test"] and "A final model" in repr(run)
+    assert run.result["test"] is None and not run.result["smoke_test"] and "a final model" in repr(run)
     splits = pd.read_parquet(tmp_path / "splits.parquet")["split"].value_counts()
     assert splits.to_dict() == pytest.approx({"train": 630, "val": 70}, abs=3)
     assert api.load(run).evaluate(planted_table(200, 1, "new-"), out=tmp_path / "new").result["test"]["auroc"] > 0.85

@@ -44,7 +44,8 @@ def history_vectors(inputs: Inputs) -> Iterator[dict[str, pa.Table]]:
     with torch.inference_mode():
         example = model.module(next(inputs.histories(anchors.take(np.arange(1))).batches()))
     if example.patient is None:
-        raise MlrlError(f"model={model.card.model['name']} learns no patient, visit or code vectors. Try model=mlrl.")
+        name = model.card.model["name"]
+        raise MlrlError(f"model={name} learns no patient, visit or code vectors. Try model=mlrl_plus.")
     is_latest = run_ends(anchors.patient)
     wanted = np.flatnonzero(is_latest | (example.visits is not None))
     histories = inputs.histories(anchors.take(wanted))

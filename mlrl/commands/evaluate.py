@@ -169,6 +169,8 @@ def _cohort(validation: Validation) -> Cohort:
 
 
 def _check_testable(cohort: Cohort, remedy: str) -> None:
+    if not len(cohort.samples):
+        raise MlrlError(f"No sample is left to test. The run's own training and validation patients never are.{remedy}")
     if not all(cohort.patients_by_outcome(TEST)):
         raise MlrlError(f"Metrics need both outcomes among the samples that are left.{remedy}")
     if cohort.patient_count(TEST) < SMALLEST_GROUP:

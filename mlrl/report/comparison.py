@@ -128,7 +128,7 @@ def cautions(results: Sequence[Result]) -> list[str]:
             result["private"] for result in results
         ),
         "Validation figures: the test patients were not read.": not results[0]["test"] and not is_final,
-        "A final model has no test patients. Report the test figures of the study's other runs.": is_final,
+        "Validation figures: a final model has no test patients. Report the test figures of other runs.": is_final,
         f"Not converged, as training ended while it could still improve: {', '.join(unconverged)}.": unconverged,
     }
     return [note for note, applies in notes.items() if applies]
