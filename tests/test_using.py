@@ -140,6 +140,11 @@ def test_evaluate_leaves_out_the_patients_that_the_run_has_seen(trained, tmp_pat
     assert result["threshold"] == run.result["threshold"]
     assert result["test_ci"]["auroc"][0] > 0.8
 
+    learned_from = planted_table().merge(splits.query("split != 'test'")[["patient_id"]])
+    (tmp_path / "seen").mkdir()
+    only_seen = ["evaluate", f"run={run.folder}", *saved(learned_from, tmp_path / "seen"), f"out={tmp_path}/c"]
+    assert "No sample is left to test" in mlrl(*only_seen, fails=True)
+
     alone = ["evaluate", f"run={run.folder}/model", *refreshed, f"out={tmp_path}/b"]
     assert "patients_are_new=true" in mlrl(*alone, fails=True)
     assert "task.name=mortality" in mlrl(*alone, "task=readmission", fails=True)
