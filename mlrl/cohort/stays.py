@@ -28,7 +28,7 @@ def stay_ends(records: Records, stays: Array) -> Array:
 def fatal_so_far(records: Records) -> Array:
     """A mask of the visits that were fatal, or follow one that was. A spare last element is False, for BLANK."""
     deaths = offsets_of(records.visits.died)
-    return np.append(deaths[1:] > deaths[visit_offsets(records)[records.visits.patient]], False)
+    return with_spare(deaths[1:] > deaths[visit_offsets(records)[records.visits.patient]], False)
 
 
 def undated_deaths(records: Records) -> Array:

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 from pydantic import Field
 
-from mlrl.arrays import Array, distinct_by_row, run_starts
+from mlrl.arrays import Array, distinct_by_row, run_starts, with_spare
 from mlrl.cohort.code_levels import at_level, mapped_to_icd9
 from mlrl.cohort.courses import Chunk, Courses
 from mlrl.cohort.lineage import with_categories
@@ -188,7 +188,7 @@ def _of_ended_steps(blocks: list[Results], records: Records, steps: Steps, is_op
 
 def _count_unread(events: Events, blocks: list[Results], records: Records, tally: Metadata) -> None:
     """What the stays that have not ended hold."""
-    is_open = np.append(records.open_stays, False)  # the spare last element is BLANK's
+    is_open = with_spare(records.open_stays, False)  # the spare last element is BLANK's
     if is_open.any():
         unread = events.take(is_open[events.visit])
         tally.exclude("tokens of a stay with no discharge", len(distinct_by_row(unread.visit, unread.code.rows, 0)[0]))

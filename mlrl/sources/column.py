@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mlrl.arrays import Array, ranges
+from mlrl.arrays import Array, ranges, with_spare
 from mlrl.errors import MlrlError
 
 BLANK = -1
@@ -235,7 +235,7 @@ def _without_thousands(text: str) -> str:
 
 def _spread(per_value: Array, rows: Array, blank: Any) -> Array:
     # BLANK is -1, so it picks the appended element.
-    extended = np.append(per_value, np.array(blank, per_value.dtype)) if len(per_value) else np.array([blank])
+    extended = with_spare(per_value, blank) if len(per_value) else np.array([blank])
     return extended[rows]
 
 

@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mlrl.arrays import Array, earliest_by, latest_by, mask_of
+from mlrl.arrays import Array, earliest_by, latest_by, mask_of, with_spare
 from mlrl.sources.column import BLANK, Column
 from mlrl.sources.times import SECOND, day_of, end_of_day, is_date_only, known_at
 
@@ -111,7 +111,7 @@ def _close_stays(visit: Array, events: Events, discharges: Array) -> None:
         rows = rows[np.argsort(events.time[rows], kind="stable")]
         times = known_at(events.time[rows]) if inclusive else events.time[rows]
         stay = _latest_stay(visit, events, rows, times, inclusive)
-        ended = np.append(~np.isnat(_bounds(visit, events)[1]), True)  # the spare last element is BLANK's
+        ended = with_spare(~np.isnat(_bounds(visit, events)[1]), True)  # the spare last element is BLANK's
         stays, first = np.unique(stay, return_index=True)
         visit[rows[first[~ended[stays]]]] = stays[~ended[stays]]
 

@@ -212,7 +212,7 @@ class _Omop:
         order = np.argsort(keys, kind="stable")
         # Before the first plan of all, position -1 picks the appended BLANK.
         plan = with_spare(order, BLANK)[np.searchsorted(keys[order], time_keys(patient, admitted), "right") - 1]
-        applies = (with_spare(holder, BLANK)[plan] == patient) & ~(np.append(end, NO_TIME)[plan] < day_of(admitted))
+        applies = (with_spare(holder, BLANK)[plan] == patient) & ~(with_spare(end, NO_TIME)[plan] < day_of(admitted))
         payer = plans["payer_source_value"].otherwise(concepts(plans["payer_concept_id"])).map(str.lower)
         return Column(np.where(applies, with_spare(payer.rows, BLANK)[plan], BLANK), payer.values)
 
