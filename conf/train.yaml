@@ -14,6 +14,10 @@ threshold: prevalence # flags as many as are positive in validation; or a risk s
 calibrate: true # Platt scaling on validation
 test: true # false leaves the test patients unread
 resume: null # the folder of an interrupted run to go on with
+init: null # a finished run whose model this one starts from; it gives the defaults of model and task
+update: null # with init: finetune (if null) trains it further, and recalibrate refits only its calibration and threshold
+patients_are_new: null # with init: true states that it has seen none of these patients, whatever their ids
+accept_fields: null # with init: fields and tests that mean the same as in its data, though they look different
 reference: null # the model that a sweep's others are compared with
 callbacks: {} # your own Lightning callbacks, by name
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, ListConfig, OmegaConf
 from pydantic_core import to_jsonable_python
 
 _PACKAGE = Path(__file__).resolve().parent
@@ -20,7 +20,7 @@ PATH_NAMES = re.compile(r"(^|_)(path|dir|file|folder)$|^(splits|layout|icd_map|d
 HARDWARE_KEYS = ("trainer.accelerator", "trainer.devices", "trainer.num_nodes", "trainer.strategy")
 NOT_THE_JOBS = ("resume", "reference", "protocol", "plugins")  # their work is done once the config is composed
 # Repeats of one experiment differ in the first two, and the rest only say where and how it ran.
-NOT_SETTINGS = ("seed", "data.fold", "hydra", "logger", "data.path", *NOT_THE_JOBS, *HARDWARE_KEYS)
+NOT_SETTINGS = ("seed", "data.fold", "hydra", "logger", "data.path", "init", *NOT_THE_JOBS, *HARDWARE_KEYS)
 # Those of train that an experiment may set, and that other commands pass over.
 TRAINING_KEYS = ("optimizer", "trainer", "callbacks", "threshold", "calibrate", "protocol")
 # Of the `data` keys: those that shaped a trained model, and those that choose whom to test.
@@ -107,13 +107,17 @@ def _input_keys(config: Mapping[str, Any]) -> list[tuple[str, str]]:
 
 
 def input_paths(config: Mapping[str, Any]) -> list[Path]:
-    return [Path(str(config[group][name])).expanduser() for group, name in _input_keys(config)]
+    """Its files, and last any run that it starts from."""
+    paths = [*(config[group][name] for group, name in _input_keys(config)), *filter(None, [config.get("init")])]
+    return [Path(str(path)).expanduser() for path in paths]
 
 
 def with_absolute_paths(config: Mapping[str, Any]) -> dict[str, Any]:
     """So that a run can be resumed or probed from any folder."""
-    changed = dict(config)
-    for (group, name), path in zip(_input_keys(config), input_paths(config), strict=True):
+    changed, paths = dict(config), input_paths(config)
+    if config.get("init"):
+        changed["init"] = str(paths.pop().absolute())
+    for (group, name), path in zip(_input_keys(config), paths, strict=True):
         changed[group] = {**changed[group], name: str(path.absolute())}
     return changed
 
@@ -134,7 +138,14 @@ def features_named_in(columns: Mapping[str, Any]) -> Any:
     return OmegaConf.create(["diagnoses", *(feature for feature in FEATURE_LISTS if feature in named)])
 
 
+def longest(horizons: Any, usual: int) -> int:
+    """The default of task.days. Horizons that are no days are left for the task to refuse."""
+    given = horizons if isinstance(horizons, ListConfig) else [horizons]
+    return max((days for days in given if type(days) is int and days > 0), default=usual)
+
+
 OmegaConf.register_new_resolver("job_name", lambda *, _root_: job_name(_root_), replace=True)
 OmegaConf.register_new_resolver("either", lambda first, second: str(first or second), replace=True)
+OmegaConf.register_new_resolver("longest", longest, replace=True)
 OmegaConf.register_new_resolver("code_level_for", lambda detail: "full" if detail else "category", replace=True)
 OmegaConf.register_new_resolver("features_named_in", features_named_in, replace=True)

@@ -16,15 +16,17 @@ from mlrl.errors import MlrlError
 
 RISKS = "risks"  # predict's table, whose name the user chooses
 VECTORS = "patient_id,visit_id,vector$"
+FLAGGED = ",flagged,reason,time(,horizon)?"
+OF_RISKS = "label,probability(,sex,age_band(,group_[^,]*)*,time(,horizon,followed_days,ending,weight)?)?"
 # For a table, a pattern of its headings; for any other file, of its first lines.
 SIGNATURES = {
-    RISKS: "patient_id,visit_id,probability,unknown_codes(,flagged,reason,time)?$",
+    RISKS: f"patient_id,visit_id,probability,unknown_codes({FLAGGED}|,reason,time,rank,code,name)?$",
     RUN_FILE: r'\{\s*("format": \d+,\s*)?"identity": ',
     RESULT_FILE: r'\{\s*"format": \d+,\s*"(model|external)": ',
     FAILURE_FILE: FAILURE_HEADING,
     "cohort.json": r'\{\s*"task": "([^"\\]|\\.)*",\s*"synthetic": ',
-    "samples.parquet": "patient_id,visit_id,label,split,visits(,time)?$",
-    "predictions.parquet": "patient_id,visit_id,split,label,probability(,sex,age_band(,group_[^,]*)*,time)?$",
+    "samples.parquet": "patient_id,visit_id,label,split,visits(,time(,followed_days,ending|,diagnoses)?)?$",
+    "predictions.parquet": f"patient_id,visit_id,split,({OF_RISKS}|time,diagnoses,predicted,.*_recall_at_30)$",
     "curves.csv": "stage,epoch,train_loss",
     "summary.csv": "model,data,task,label,split,runs,folds,.*,fingerprint$",
     "probes.csv": "representation,classifier,fold,seed,fingerprint,.*,brier$",
@@ -41,6 +43,8 @@ SIGNATURES = {
 }
 RUN_PARTS = (
     "splits.parquet",
+    "inherited.parquet",
+    "predictions_before.parquet",
     "model/model.json",
     "model/weights.safetensors",
     "checkpoints/best.ckpt",

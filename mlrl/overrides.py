@@ -1,11 +1,12 @@
 """Letting paths and headings be typed as they are, where Hydra's grammar would need them in quotes within the shell's.
 
-A question's file, as in task=heart_failure.yaml, is turned into overrides here too.
+A question's file, as in task=heart_failure.yaml, is turned into overrides here too. So are the model and the
+question that init=RUN implies.
 """
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +16,14 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException, OverrideParseException
 from omegaconf import OmegaConf
 
-from mlrl.config import is_path_key
+from mlrl.config import A_FILE, is_path_key
 from mlrl.errors import MlrlError
+from mlrl.files import read_json
 
-FOLDER_KEYS = ("run", "runs", "out", "resume")
+FOLDER_KEYS = ("run", "runs", "out", "resume", "init")
+# Among a saved model's `task` keys, what stands for a key that was left null, or for a file of that run's own.
+NO_CHOICE: tuple[Any, ...] = (None, [], A_FILE)
+UNSET = (("index", "every"), ("death", "negative"), ("history_days", 0), ("gap_days", 0))
 
 
 def is_sweep(arguments: Sequence[str]) -> bool:
@@ -39,7 +44,35 @@ def for_hydra(arguments: Sequence[str]) -> list[str]:
     # Hydra takes its flags, such as -m, only before or after all overrides.
     first = next((place for place, argument in enumerate(typed) if "=" in argument and argument[0] != "-"), len(typed))
     from_files = [override for file in files for override in _question_in(file.removeprefix("task=").strip("'\""))]
-    return [*typed[:first], *from_files, *typed[first:]]
+    return [*typed[:first], *_implied_by_init([*from_files, *typed]), *from_files, *typed[first:]]
+
+
+def _implied_by_init(overrides: Sequence[str]) -> list[str]:
+    """The choice of model and the question of the run to start from, as far as `overrides` leave them open."""
+    typed = {key_of(override): override for override in overrides}
+    if typed.get("init", "init=null") == "init=null":
+        return []
+    (parsed,) = OverridesParser.create().parse_overrides([typed["init"]])
+    runs: Any = parsed.sweep_string_iterator() if parsed.is_sweep_override() else [parsed.value()]
+    first, *others = (_choices_of(Path(str(run).strip("'\"")).expanduser(), typed.keys()) for run in runs)
+    if any(other != first for other in others):
+        raise MlrlError("The runs of init differ in their model or question. Give those, or sweep over each apart.")
+    return first
+
+
+def _choices_of(run: Path, typed: Collection[str]) -> list[str]:
+    """Nothing for a folder with no readable model, which loading it will then explain."""
+    path = next((path for path in (run / "model/model.json", run / "model.json") if path.is_file()), None)
+    card = read_json(path) if path else None
+    if not (isinstance(card, dict) and all(isinstance(card.get(group), dict) for group in ("model", "task"))):
+        return []
+    chosen = [f"{group}={card[group].get('name')}" for group in ("model", "task") if group not in typed]
+    if "task" in typed:
+        return chosen
+    replaced = {"name", *(["days"] if "task.horizons" in typed or card["task"].get("horizons") else [])}
+    replaced |= {"horizons"} if "task.days" in typed else set()
+    keys = {key: value for key, value in card["task"].items() if key not in replaced and value not in NO_CHOICE}
+    return chosen + [f"++task.{key}={_as_override(value)}" for key, value in keys.items() if (key, value) not in UNSET]
 
 
 def _question_in(name: str) -> list[str]:

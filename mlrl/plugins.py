@@ -69,6 +69,8 @@ def offer_default_configs(config_dirs: Sequence[Path]) -> None:
                 continue
             config, parent = _defaults(_settings_of(kind)) | {"name": name}, _built_in_parent(registry, kind)
             package = None
+            if registry is TASKS and "horizons" in config and isinstance(config.get("days"), int):
+                config["days"] = f"${{longest:${{.horizons}},{config['days']}}}"  # as in mlrl's own files
             if registry is SOURCES:
                 config = _as_source(config, kind)
             elif parent:  # a variant starts from its parent's file, learning rate and all

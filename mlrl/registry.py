@@ -58,6 +58,7 @@ def _options(group: str) -> list[str]:
 CLINICAL_SCORES = dict.fromkeys(["age_sex", "charlson", "elixhauser", "lace"], "mlrl.models.clinical")
 MODELS = Registry("model", {name: f"mlrl.models.{name}" for name in _options("model")} | CLINICAL_SCORES)
 _OF_ONE_STAY = dict.fromkeys(["hospital_mortality", "long_stay"], "mlrl.cohort.stay_tasks")
-TASKS = Registry("task", dict.fromkeys(_options("task"), "mlrl.cohort.tasks") | _OF_ONE_STAY)
+_NEXT = {"next_diagnoses": "mlrl.cohort.next_diagnoses"}
+TASKS = Registry("task", dict.fromkeys(_options("task"), "mlrl.cohort.tasks") | _OF_ONE_STAY | _NEXT)
 _MIMIC = dict.fromkeys(["mimic3", "mimic4"], "mlrl.sources.mimic")
 SOURCES = Registry("data", {name: f"mlrl.sources.{name}" for name in _options("data")} | _MIMIC)

@@ -3,8 +3,10 @@
 import json
 from typing import Any, Literal, NotRequired, TypedDict
 
-Metrics = dict[str, float]  # auroc, auprc, accuracy, recall, precision, specificity, f1 and brier
-Intervals = dict[str, list[float]]  # for each metric, the two ends of its 95% interval
+# Of risks: auroc, auprc, accuracy, recall, precision, specificity, f1 and brier. With horizons they are the last
+# one's, beside `concordance` and each one's under `horizons`. Of the next diagnoses: recalls, and the `baselines`'.
+Metrics = dict[str, Any]
+Intervals = dict[str, Any]  # in the same shape, with the two ends of each metric's 95% interval
 DEVELOPMENT = "development"  # the column of the characteristics that a saved model brings
 
 
@@ -57,6 +59,13 @@ class Evaluation(Assessment):
     val: Metrics | None  # None for an external validation
 
 
+class Before(Assessment):
+    """The model that a run started from, on the run's own patients."""
+
+    threshold: float
+    val: Metrics
+
+
 class MemberResult(TypedDict):
     member: str
     weight: float
@@ -78,6 +87,8 @@ class Result(Identity, Training, Evaluation):
     data: str
     task: str
     question: NotRequired[str]  # in one sentence; format 1 has it only in cohort.json
+    earlier_question: NotRequired[str]  # that of the model which it started from
+    before: NotRequired[Before]  # where that model's predictions have the same form
     synthetic: bool
     private: bool  # whether its figures describe so few real patients that they must not be shared
     training_seconds: float
@@ -127,6 +138,7 @@ class CohortDescription(TypedDict):
     table1: dict[str, float]
     splits: dict[str, dict[str, int]]
     outcome: str  # in a few words
+    target: str  # yes_or_no, horizons or categories
     years: list[int] | None  # of the first sample and the last; None without real dates
     predictors: int  # how many conditions, drugs, tests and fields the vocabulary has
     sizes: dict[str, Size]  # by column: all, each split, positive and negative, and any development data
@@ -135,6 +147,19 @@ class CohortDescription(TypedDict):
     excluded: dict[str, int]  # counts by reason, those of `flow` included
     noted: dict[str, int]
     notes: list[str]
+
+
+def headline(metrics: Metrics) -> str:
+    """The metric by which runs are ranked."""
+    return "auroc" if "auroc" in metrics else "recall_at_10"
+
+
+def flat(metrics: Metrics | None, prefix: str = "") -> dict[str, Any]:
+    """With dotted keys, as in horizons.365.auroc."""
+    found: dict[str, Any] = {}
+    for name, value in (metrics or {}).items():
+        found |= flat(value, f"{prefix}{name}.") if isinstance(value, dict | None) else {prefix + name: value}
+    return found
 
 
 def experiment_key(run: Identity) -> str:

@@ -57,6 +57,7 @@ def read_cohort(folder: Path) -> CohortDescription:
         "end": None,
         "end_basis": "",
         "outcome": "",
+        "target": "yes_or_no",
         "years": None,
         "predictors": 0,
         "sizes": {},

@@ -4,4 +4,4 @@ defaults:
 
 name: admission
 at: visit # when it is asked: visit, discharge, admission, year_end or a date
-days: 365 # the window
+days: ${longest:${.horizons},365} # the window

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import torch
+from scipy.special import expit
 
 from mlrl.analysis.occlusion import occlude, single_codes
 from mlrl.arrays import ranges, run_ends, with_spare
@@ -29,6 +30,10 @@ def chosen_anchors(
 
     That is the risk that `predict` gives. For a patient who has died, the latest is the last before the death.
     """
+    if inputs.model.vocabulary.target.categories:
+        raise MlrlError(
+            "A model of task=next_diagnoses has no one risk to explain. `mlrl predict` lists its diagnoses."
+        )
     if at == "every_visit":
         raise MlrlError("One risk is explained for each patient, so at cannot be every_visit.")
     records, moments = inputs.records, inputs.moments(at)
@@ -57,8 +62,9 @@ def explain(inputs: Inputs, histories: Histories) -> pd.DataFrame:
     """
     model = inputs.model
     parts = zip(*(occlude(model.module, batch) for batch in histories.batches()), strict=True)
-    logit, attention, without_code, without_visit = (torch.cat(part).double().numpy() for part in parts)
-    store, records, calibration = histories.store, inputs.records, model.card.calibration
+    intact, attention, *changed = (torch.cat(part).double().numpy() for part in parts)
+    logit, without_code, without_visit = map(model.log_odds, (intact, *changed))
+    store, records = histories.store, inputs.records
     # Each step of each history in turn: its row in the store, and its sample.
     stored, sample = histories.visits(), np.repeat(np.arange(len(histories)), histories.lengths)
     # Each row of the table: its place among those steps, and its code's place in the store.
@@ -76,11 +82,11 @@ def explain(inputs: Inputs, histories: Histories) -> pd.DataFrame:
             "discharged": np.where(visit == BLANK, store.steps.ended[row], discharged),
             "code": code,
             "name": code.map(inputs.names(code.dropna().unique())).astype("string"),
-            "effect": calibration(logit[own]) - calibration(without_code),
-            "effect_log_odds": calibration.slope * (logit[own] - without_code),
-            "visit_effect": (calibration(logit[sample]) - calibration(without_visit))[step],
+            "effect": expit(logit[own]) - expit(without_code),
+            "effect_log_odds": logit[own] - without_code,
+            "visit_effect": (expit(logit[sample]) - expit(without_visit))[step],
             "attention": attention[step].astype(np.float32),
-            "probability": calibration(logit[own]),
+            "probability": expit(logit[own]),
         }
     )
     if not (model.vocabulary.normal_scores or model.vocabulary.bins):

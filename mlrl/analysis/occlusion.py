@@ -15,10 +15,10 @@ from mlrl.models.base import Model, VisitVariants
 
 
 class Occluded(NamedTuple):
-    logit: Tensor  # [B]
+    logits: Tensor  # [B, R]
     attention: Tensor  # [S], NaN if the model has none
-    without_code: Tensor  # a logit for each of `single_codes`
-    without_visit: Tensor  # [S]
+    without_code: Tensor  # [any, R] for each of `single_codes`
+    without_visit: Tensor  # [S, R]
 
 
 def single_codes(sizes: Array) -> tuple[Array, Array, Array]:
@@ -37,7 +37,7 @@ def occlude(model: Model, batch: Batch) -> Occluded:
         output, without = variants.read(variants.intact, batch), partial(_from_vectors, variants, batch)
     sizes = batch.visit_offsets.diff()[batch.step_visit].numpy()
     return Occluded(
-        output.logit,
+        output.logits,
         torch.full(sizes.shape, torch.nan) if output.attention is None else output.attention,
         without(*single_codes(sizes)),
         without(np.arange(len(sizes)), np.zeros_like(sizes), sizes),
@@ -72,7 +72,7 @@ def _variants(batch: Batch, step: Array, new_codes: Array) -> Iterator[_Variants
 
 
 def _encoded_again(model: Model, batch: Batch, step: Array, slot: Array, count: Array) -> Tensor:
-    """For each variant, the logit of `step`'s sample with that step's `count` codes from `slot` on cut out."""
+    """For each variant, the logits of `step`'s sample with that step's `count` codes from `slot` on cut out."""
     tokens, offsets, visit = batch.tokens.numpy(), batch.visit_offsets.numpy(), batch.step_visit.numpy()[step]
     begin, end = offsets[visit], offsets[visit + 1]
     logits = []
@@ -85,7 +85,7 @@ def _encoded_again(model: Model, batch: Batch, step: Array, slot: Array, count: 
         new_offsets = offsets_of(np.concatenate([sizes, pieces.sum(1)]))
         codes = np.concatenate(kept)
         values = batch.token_values.numpy().take(codes, axis=0) if len(batch.measured) else None
-        logits.append(model(variants.batch(tokens[codes], new_offsets, values)).logit)
+        logits.append(model(variants.batch(tokens[codes], new_offsets, values)).logits)
     return torch.cat(logits)
 
 
@@ -99,5 +99,5 @@ def _from_vectors(known: VisitVariants, batch: Batch, step: Array, slot: Array, 
     for variants in _variants(batch, step, np.ones_like(step)):
         store = np.concatenate([variants.intact, changed[variants.rows]])  # a visit's one token is its row of `vectors`
         changed_batch = variants.batch(store, np.arange(len(store) + 1))
-        logits.append(known.read(vectors.index_select(0, changed_batch.tokens), changed_batch).logit)
+        logits.append(known.read(vectors.index_select(0, changed_batch.tokens), changed_batch).logits)
     return torch.cat(logits)

@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 
 from mlrl.arrays import Array, ranges, run_starts
 from mlrl.cohort.courses import HIGHEST, LAST, LOWEST
@@ -21,14 +22,14 @@ from mlrl.sources.principal import split_principal
 def reasons(inputs: Inputs, histories: Histories) -> pd.DataFrame:
     """The rows of reasons.csv: one for each predictor in each history, with each patient's greatest effect first."""
     model, predictors = inputs.model, Predictors.of(inputs.model.card)
-    calibration, (sample, predictor) = model.card.calibration, predictors.held(histories)
-    logit = logits_of(model.module, histories)[sample]
-    without = predictors.logits_without(model, histories.take(sample), predictor)
+    sample, predictor = predictors.held(histories)
+    logit = model.log_odds(logits_of(model.module, histories))[sample]
+    without = predictors.log_odds_without(model, histories.take(sample), predictor)
     patient = inputs.store.steps.patient[histories.last[sample]]
     table = _descriptions(inputs, histories, predictors).assign(
-        effect=calibration(logit) - calibration(without),
-        effect_log_odds=calibration.slope * (logit - without),
-        probability=calibration(logit),
+        effect=expit(logit) - expit(without),
+        effect_log_odds=logit - without,
+        probability=expit(logit),
     )
     table.insert(0, "patient_id", inputs.records.patients.id.take(patient).to_pandas())
     return table.take(np.lexsort((-table["effect"].abs(), sample))).reset_index(drop=True)

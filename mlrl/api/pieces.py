@@ -65,7 +65,7 @@ def calibrate(module: base.Model, data: ConfiguredDataModule) -> Model:
     if not isinstance(module, base.Model) or module.vocabulary != data.vocabulary:
         raise MlrlError("Give calibrate a model from api.build_model, and the datamodule that it was fitted on.")
     frozen = copy.deepcopy(module).cpu().float().requires_grad_(False).eval()
-    return Model(calibrated(frozen, data, data.job.settings, data.job.calibrate)[0])
+    return Model(calibrated(frozen, data, data.job.settings, data.job.calibrate, data.job.earlier)[0])
 
 
 def _refuse(overrides: Sequence[str], keys: Sequence[str], reason: str) -> None:

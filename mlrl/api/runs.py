@@ -10,16 +10,29 @@ from mlrl.cohort.describe import describe, samples_table
 from mlrl.commands.train import train_and_report
 from mlrl.config import RESULT_FILE
 from mlrl.errors import MlrlError
+from mlrl.evaluation.rankings import RECALLS
 from mlrl.files import read_table
 from mlrl.report import comparison, tables
 from mlrl.report.console import cohort_text, result_text
 from mlrl.report.outside import ScoreFile, with_outside_scores
 from mlrl.report.runs import find_runs
-from mlrl.results import CohortDescription, Result
+from mlrl.results import CohortDescription, Result, flat
 from mlrl.stored import read_cohort
 from mlrl.training.progress import CURVES_FILE
 
-SHORT_SUMMARY = ["data", "task", "split", "runs", "auroc", "auroc_low", "auroc_high", "auprc", "f1", "brier"]
+SHORT_SUMMARY = [
+    "data",
+    "task",
+    "split",
+    "runs",
+    "auroc",
+    "auroc_low",
+    "auroc_high",
+    "auprc",
+    "f1",
+    "brier",
+    "concordance",
+]
 PAIRED = ["reference", "difference", "difference_low", "difference_high"]
 
 
@@ -47,15 +60,15 @@ class Run:
     @property
     def metrics(self) -> pd.DataFrame:
         """A row for each metric. The columns are whichever the run has of `val`, `test`, and its interval."""
-        columns = {"val": self.result["val"], "test": self.result["test"]}
-        if intervals := self.result["test_ci"]:
+        columns = {"val": flat(self.result["val"]), "test": flat(self.result["test"])}
+        if intervals := flat(self.result["test_ci"]):
             columns["test_low"] = {name: low for name, (low, _) in intervals.items()}
             columns["test_high"] = {name: high for name, (_, high) in intervals.items()}
         return pd.DataFrame({name: values for name, values in columns.items() if values})
 
     @property
     def predictions(self) -> pd.DataFrame:
-        return read_table(self.folder / "predictions.parquet", ["probability"])
+        return read_table(self.folder / "predictions.parquet", ["patient_id"])
 
     @property
     def curves(self) -> pd.DataFrame:
@@ -122,4 +135,4 @@ def compare(
         file = ScoreFile.read(scores if isinstance(scores, pd.DataFrame) else Path(scores).expanduser())
         comparisons = with_outside_scores(comparisons, file)
     summary = tables.summary_table(comparisons).set_index("label")
-    return summary[[*SHORT_SUMMARY, *PAIRED]].dropna(axis="columns", how="all")
+    return summary.reindex(columns=[*SHORT_SUMMARY, *RECALLS, *PAIRED]).dropna(axis="columns", how="all")

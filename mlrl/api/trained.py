@@ -13,12 +13,13 @@ import pyarrow as pa
 from mlrl.analysis import explain, reasons, vectors
 from mlrl.api.request import Data, Folder, as_a_guest, new_run_folder, refuse_reading_keys, say_nothing, warn_of
 from mlrl.api.runs import Run
-from mlrl.commands.evaluate import Validation, check_output_folder, seen_patients, validate
+from mlrl.commands.evaluate import Validation, check_output_folder, validate
 from mlrl.config import SPLIT_KEYS
 from mlrl.data.histories import Histories
 from mlrl.errors import MlrlError
 from mlrl.models import base
 from mlrl.plugins import load_plugins
+from mlrl.scoring.earlier import seen_patients
 from mlrl.scoring.inputs import Asked, Inputs
 from mlrl.scoring.layout import read_new_records
 from mlrl.scoring.moments import parse_at, scorable
@@ -42,7 +43,8 @@ class Model:
 
     def __repr__(self) -> str:
         name, features = self._saved.card.model["name"], ", ".join(self._saved.card.tokenizer.features)
-        return f"{name}, reading {features}, with a threshold of {self.threshold:.3f}.\n{self.task}"
+        threshold = "" if self._saved.vocabulary.target.categories else f", with a threshold of {self.threshold:.3f}"
+        return f"{name}, reading {features}{threshold}.\n{self.task}"
 
     @property
     def task(self) -> str:
@@ -58,7 +60,10 @@ class Model:
         return copy.deepcopy(self._saved.module).requires_grad_(True)
 
     def predict(self, frame: Data, at: str | date = "latest_visit", **data: Any) -> pd.DataFrame:
-        """A row for every patient: `probability` and `flagged`, or else the `reason` why there is no risk."""
+        """A row for every patient: `probability` and `flagged`, or else the `reason` why there is no risk.
+
+        A patient has a row for each horizon, or for each of the likeliest next diagnoses.
+        """
         when = parse_at(at)
         return risks(self._read(frame, partial(scorable, at=when), data)[0], when, warn_of)
 
@@ -89,7 +94,7 @@ class Model:
         """`mlrl evaluate`, which writes its result and report in `out`. A model of task=labels needs `labels`."""
         folder = new_run_folder(out)
         check_output_folder(folder, [])
-        seen = None if patients_are_new else seen_patients(self._folder)
+        seen = None if patients_are_new else seen_patients(self._folder, self._saved)
         split_keys = {key: data.pop(key, None) for key in SPLIT_KEYS}
         inputs, source = self._read(frame, scorable, data, with_outcome=True)
         validation = Validation(inputs, source, {} if labels is None else {"path": labels}, split_keys, seen)

@@ -39,6 +39,8 @@ class Columns:
     def of(cls, cohort: Cohort) -> Self:
         label = cohort.samples.label
         rows = {"all": np.arange(len(label)), "positive": np.flatnonzero(label), "negative": np.flatnonzero(~label)}
+        if cohort.vocabulary.target.kind == "categories":  # which has no label
+            del rows["negative"]
         rows |= {name: cohort.rows(split) for split, name in enumerate(SPLIT_NAMES)}
         return cls({name: own for name, own in rows.items() if len(own)}, cohort.samples.patient)
 

@@ -10,6 +10,7 @@ import pandas as pd
 
 from mlrl.arrays import Array
 from mlrl.cohort.giveaways import giveaways
+from mlrl.cohort.inheritance import UNSEEN, Inheritance, Seen
 from mlrl.cohort.samples import Samples, apply_exclusions
 from mlrl.cohort.score_items import SCORE_INPUTS, check_scorable
 from mlrl.cohort.small_cells import patient_count
@@ -26,6 +27,7 @@ from mlrl.sources.source import Source
 from mlrl.sources.times import day_of
 
 SMOKE_TEST_PATIENTS = 10
+SAME_IDS = "If these are other people who happen to have the training patients' ids, set patients_are_new=true."
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class Cohort:
     tokenizer: Tokenizer
     tokens: VisitTokens
     metadata: Metadata  # the source's, with this cohort's exclusions added
+    exposure: Array  # how much the model that the run starts from has learned from each patient
 
     @property
     def vocabulary(self) -> Vocabulary:
@@ -61,15 +64,22 @@ class Cohort:
         """The samples of a split."""
         return np.flatnonzero(self.split[self.samples.patient] == split)
 
-    def patients_by_outcome(self, split: int) -> tuple[int, int]:
-        """How many of a split's patients have a positive sample, and how many a negative one."""
-        rows = self.rows(split)
-        patient, label = self.samples.patient[rows], self.samples.label[rows]
-        return patient_count(patient[label]), patient_count(patient[~label])
+    def patients_by_outcome(self, split: int) -> dict[str, tuple[int, int]]:
+        """How many of a split's patients have a positive sample and how many a negative one, as `Samples.outcomes`."""
+        samples = self.samples.take(self.rows(split))
+        return {
+            when: (patient_count(samples.patient[positive]), patient_count(samples.patient[negative]))
+            for when, (positive, negative) in samples.outcomes().items()
+        }
+
+    def has_few(self, split: int) -> bool:
+        """Whether a split has too few patients of one outcome for intervals. Of horizons, the last counts."""
+        *_, counts = self.patients_by_outcome(split).values()
+        return min(counts) < SMOKE_TEST_PATIENTS
 
     @property
     def is_smoke_test(self) -> bool:
-        return min(min(self.patients_by_outcome(split)) for split in self.held_out_splits) < SMOKE_TEST_PATIENTS
+        return any(map(self.has_few, self.held_out_splits))
 
     def patient_count(self, split: int) -> int:
         return patient_count(self.samples.patient[self.rows(split)])
@@ -82,14 +92,24 @@ class Cohort:
             )
             raise MlrlError(f"task={self.task.name} finds no sample in this data. Left out:{reasons}")
         for split in (TRAIN, *self.held_out_splits):
-            name, (positive, negative) = SPLIT_NAMES[split], self.patients_by_outcome(split)
-            if not (positive and negative):
-                raise MlrlError(
-                    f"The {name} split has {positive} patients with a positive sample and {negative} with a negative "
-                    f"one; each split needs both. The cohort has {self.samples.label.sum():,} positives in "
-                    f"{len(self.samples):,} samples. Use more patients, another task, or another split (data.fold=0 "
-                    "is dealt first)."
-                )
+            for when, (positive, negative) in self.patients_by_outcome(split).items():
+                if not (positive and negative):
+                    raise MlrlError(
+                        f"The {SPLIT_NAMES[split]} split has {positive} patients with a positive sample and {negative} "
+                        f"with a negative one{when}; each split needs both. {self._remedy(bool(when))}"
+                    )
+
+    def _remedy(self, is_at_a_horizon: bool) -> str:
+        if (seen := np.count_nonzero(self.exposure != UNSEEN)) > len(self.exposure) / 2:
+            return (
+                f"The model of init has learned from {seen:,} of these {len(self.exposure):,} patients. They are never "
+                f"tested, and validate only if they did so before. {SAME_IDS}"
+            )
+        other = "another horizon" if is_at_a_horizon else "another task"
+        return (
+            f"The cohort has {self.samples.label.sum():,} positives in {len(self.samples):,} samples. Use more "
+            f"patients, {other}, or another split (data.fold=0 is dealt first)."
+        )
 
     def splits_table(self) -> pd.DataFrame:
         dealt = np.flatnonzero(self.split != LEFT_OUT)
@@ -101,8 +121,15 @@ class Cohort:
         )
 
 
-def build_cohort(records: Records, task: Task, source: Source, settings: CohortSettings) -> Cohort:
-    """The task's samples, split by patient, with a tokenizer that has seen only the training visits."""
+def build_cohort(
+    records: Records, task: Task, source: Source, settings: CohortSettings, earlier: Inheritance | None = None
+) -> Cohort:
+    """The task's samples, split by patient, with a tokenizer that has seen only the training visits.
+
+    `earlier` comes from the model that the run starts from.
+    """
+    if earlier and not source.icd_map and earlier.needs_icd_map(records):
+        source = source.model_copy(update={"icd_map": True})
     if records.metadata.untrainable:
         raise MlrlError(records.metadata.untrainable[0])
     metadata, score = records.metadata.copy(), settings.clinical_score
@@ -120,25 +147,34 @@ def build_cohort(records: Records, task: Task, source: Source, settings: CohortS
         reads_principal=bool(settings.detail and not score),
         clinical_score=score,
     )
+    if earlier:
+        tokenizer = earlier.carried_into(tokenizer)
     if score:
         metadata.unread_features = []  # data.features can add nothing to it
     samples = make_samples(records, task, source, metadata)
     selection = tokenizer.select(records, source.icd_map, metadata, samples)
     steps = selection.steps
-    split = split_patients(records, samples, settings, source.encoding, metadata)
+    exposure = (earlier.seen if earlier else Seen()).exposure(records)
+    split = split_patients(records, samples, settings, source.encoding, metadata, exposure)
     learnable = np.ones(len(steps), bool)
     left_out = {"samples of patients who are in no split": split[samples.patient] == LEFT_OUT}
     if settings.test_after:
         cutoff = np.datetime64(settings.test_after)
+        samples = samples.known_before(cutoff, split[samples.patient] != TEST)
         late = (split[samples.patient] != TEST) & (day_of(samples.closes) >= cutoff)
         left_out["training and validation forecasts whose window had not closed by data.test_after"] = late
         learnable = (day_of(steps.ended) < cutoff) & ~steps.from_visits(records.open_stays)
     samples = samples.take(apply_exclusions(metadata, np.ones(len(samples), bool), left_out.items()))
     training = samples.take(split[samples.patient] == TRAIN)
     training_steps = learnable & (split[steps.patient] == TRAIN)
-    days_since_visit = steps.days_since(steps.last_read(training), training.time)
-    tokenizer, tokens = tokenizer.fit(selection, training_steps, days_since_visit, settings.max_vocabulary, metadata)
-    cohort = Cohort(records, task, settings, samples, split, learnable, tokenizer, tokens, metadata)
+    if earlier and not earlier.grows:
+        tokens = VisitTokens.of(selection, tokenizer.bins)
+    else:
+        days = steps.days_since(steps.last_read(training), training.time)
+        tokenizer, tokens = tokenizer.fit(selection, training_steps, days, settings.max_vocabulary, metadata)
+        tokenizer = tokenizer.changed(target=training.target_spec()) if len(training) else tokenizer
+        tokenizer = earlier.extended(tokenizer, records) if earlier else tokenizer
+    cohort = Cohort(records, task, settings, samples, split, learnable, tokenizer, tokens, metadata, exposure)
     _check_inputs(cohort)
     metadata.notes += giveaways(tokens, training, tokenizer.reach)
     return cohort

@@ -61,6 +61,7 @@ def describe(cohort: Cohort, development: Development | None = None) -> CohortDe
             for split, name in enumerate(SPLIT_NAMES)
         },
         "outcome": cohort.task.outcome_name(),
+        "target": cohort.vocabulary.target.kind,
         "years": _years(cohort),
         "predictors": len({field_name(token) or condition_of(token) for token in cohort.vocabulary.tokens[1:]}),
         "sizes": column_sizes,
@@ -90,7 +91,10 @@ def _years(cohort: Cohort) -> list[int] | None:
 def samples_table(cohort: Cohort) -> pd.DataFrame:
     samples = cohort.samples
     split = np.take(SPLIT_NAMES, cohort.split[samples.patient])
-    return identify(cohort.records, samples.visit, time=samples.time, label=samples.label.astype(np.int8), split=split)
+    label = samples.label.astype(np.int8)
+    return identify(
+        cohort.records, samples.visit, time=samples.time, label=label, split=split, **samples.target_columns()
+    )
 
 
 def write_samples(cohort: Cohort, path: Path) -> None:
@@ -109,6 +113,7 @@ def write_samples(cohort: Cohort, path: Path) -> None:
             "visits": pa.list_(pa.list_(pa.string())),
             "time": pa.timestamp("s"),
         }
+        | {name: pa.array(table[name][:0]).type for name in table.columns[table.columns.get_loc("split") + 1 :]}
     )
     with replacing(path, private=True) as draft, pq.ParquetWriter(draft, schema) as writer:
         for rows in np.split(np.arange(len(last)), np.flatnonzero(np.diff(part)) + 1):

@@ -21,7 +21,7 @@ def fingerprints(cohort: Cohort) -> Fingerprints:
     of_samples = digest(*(_text_digest(pa.array(ids[name])) for name in ids), cohort.samples.label)
     is_timed = days.any() or cohort.tokenizer.reads_ongoing_stay
     return {
-        "fingerprint": of_samples + (digest(days)[:8] if is_timed else ""),
+        "fingerprint": of_samples + (digest(days)[:8] if is_timed else "") + cohort.samples.target_digest(),
         "inputs_fingerprint": _inputs_digest(cohort),
         "split_fingerprint": digest(cohort.split[cohort.samples.patient]),
         "tested_fingerprint": digest(cohort.rows(TEST)),

@@ -72,8 +72,7 @@ def lost_to_follow_up(records: Records, anchors: Anchors, closes: Array, among: 
 
     Keeping the dead while dropping the lost raises the rate of death, so many lost among the mask `among` are refused.
     """
-    until = day_of(records.periods.around(anchors.patient, anchors.time)[1])
-    lost = among & (day_of(closes) > until) & ~(day_of(records.patients.death)[anchors.patient] <= until)
+    lost = among & (day_of(closes) > lost_after(records, anchors))
     if not records.periods.limit_follow_up:
         tally.note(SPANS_ONLY, lost)
         return np.zeros_like(lost)
@@ -81,9 +80,16 @@ def lost_to_follow_up(records: Records, anchors: Anchors, closes: Array, among: 
         raise FollowUpError(
             f"{lost.sum():,} of {among.sum():,} forecasts outlast their patient's observed_until. Leaving them out "
             "while those who died stay in would bias the risks. Set data.end to a day until which nearly all were "
-            "followed, or shorten task.days. OMOP periods that are no enrolments need data.observation_periods=span."
+            "followed, or shorten task.days, or keep them with task.horizons. OMOP periods that are no enrolments need "
+            "data.observation_periods=span."
         )
     return lost
+
+
+def lost_after(records: Records, anchors: Anchors) -> Array:
+    """The last day of each anchor's period of observation. NaT if it has none, or if a death ended it."""
+    until = day_of(records.periods.around(anchors.patient, anchors.time)[1])
+    return np.where(day_of(records.patients.death)[anchors.patient] <= until, day_of(np.array(NO_TIME)), until)
 
 
 def _found_in(records: Records, outcome: Followed | None) -> End:

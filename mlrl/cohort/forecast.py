@@ -23,6 +23,7 @@ from mlrl.sources.times import day_of, days_between
 
 ADULT_AGE, USUAL_HOURS = 18, 24
 NOT_THE_FIRST = "not the patient's first moment that qualifies"
+UNDATED_DEATH = "forecasts of a patient whose death has no usable date"
 Anchor = Literal["discharge", "admission", "visit", "year_end"]
 ANCHORS = get_args(Anchor)
 Days = Annotated[int, Field(gt=0, le=36_500)]
@@ -204,14 +205,32 @@ class Forecast(Task):
         self._check_array("`label`", outcome.label, "b", len(anchors))
         self._check_array("`closes`", outcome.closes, "M", len(anchors))
         keep = apply_exclusions(tally, np.ones(len(anchors), bool), outcome.unknown.items())
-        if self.is_censored:
-            keep = _followed(records, anchors, outcome.closes, end, keep, tally)
+        samples = Samples.labelled(anchors, outcome.label, outcome.closes)
+        samples, keep = self.followed(records, samples, end, keep, tally)
         keep = apply_exclusions(tally, keep, outcome.left_out.items())
         for counted_as, applies in outcome.noted.items():
             tally.note(counted_as, keep & applies)
         if self.min_age:
             tally.note("samples at an unknown age, taken to be adults'", keep & np.isnan(anchors.age(records)))
-        return Samples.labelled(anchors, outcome.label, outcome.closes).take(keep)
+        return samples.take(keep)
+
+    def followed(
+        self, records: Records, samples: Samples, end: np.datetime64, keep: Array, tally: Metadata
+    ) -> tuple[Samples, Array]:
+        """The samples as far as their follow-up shows them, and what is left of the mask `keep`.
+
+        An unfollowed window goes whatever its label, or the positives would stay.
+        """
+        if not self.is_censored:
+            return samples, keep
+        unfollowed = {
+            UNDATED_DEATH: undated_deaths(records)[samples.patient],
+            f"forecasts whose window runs past the end of the data, {end}": day_of(samples.closes) > end,
+        }
+        keep = apply_exclusions(tally, keep, unfollowed.items())
+        lost = lost_to_follow_up(records, samples, samples.closes, keep, tally)
+        reason = "forecasts whose window runs past the patient's observed_until"
+        return samples, apply_exclusions(tally, keep, [(reason, lost)])
 
     def _check_array(self, name: str, values: Any, kind: Literal["b", "M"], count: int) -> None:
         if not isinstance(values, np.ndarray) or values.shape != (count,) or values.dtype.kind != kind:
@@ -221,19 +240,6 @@ class Forecast(Task):
 
 def days_in_words(days: int) -> str:
     return "1 day" if days == 1 else f"{days} days"
-
-
-def _followed(
-    records: Records, anchors: Anchors, closes: Array, end: np.datetime64, keep: Array, tally: Metadata
-) -> Array:
-    """What is left of the mask `keep`. An unfollowed window goes whatever its label, or the positives would stay."""
-    unfollowed = {
-        "forecasts of a patient whose death has no usable date": undated_deaths(records)[anchors.patient],
-        f"forecasts whose window runs past the end of the data, {end}": day_of(closes) > end,
-    }
-    keep = apply_exclusions(tally, keep, unfollowed.items())
-    lost = lost_to_follow_up(records, anchors, closes, keep, tally)
-    return apply_exclusions(tally, keep, [("forecasts whose window runs past the patient's observed_until", lost)])
 
 
 def _days_of_history(records: Records, anchors: Anchors) -> Array:

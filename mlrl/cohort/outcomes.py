@@ -73,7 +73,7 @@ def _related_questions(task: Task) -> dict[str, Task]:
     wanted: dict[str, tuple[type[Task], dict[str, Any]]] = {}
     if isinstance(task, WindowForecast | LongStay):
         for name, times in WINDOWS.items():
-            wanted[name] = type(task), dict(task) | {"days": ceil(task.days * times)}
+            wanted[name] = type(task), dict(task) | {"days": ceil(task.days * times)} | _yes_or_no(task)
     if isinstance(task, Forecast) and task.view.reads_ongoing_stay:
         for name, days in STAYS.items():
             wanted[name] = LongStay, {"name": name, "days": days, "hours": task.hours, "min_age": 0}
@@ -82,6 +82,10 @@ def _related_questions(task: Task) -> dict[str, Task]:
         with suppress(MlrlError):  # a window inside the gap, or a length that every stay has reached already
             questions[name] = kind.parse(keys, "task")
     return questions
+
+
+def _yes_or_no(task: Task) -> dict[str, Any]:
+    return {"horizons": ()} if isinstance(task, WindowForecast) else {}
 
 
 def _destinations(cohort: Cohort, visit: Array, is_sample: Array) -> dict[str, Array]:

@@ -6,8 +6,10 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from mlrl.arrays import Array, earliest_by, next_times, time_keys, with_spare
+from mlrl.cohort.target_spec import TargetSpec
 from mlrl.sources.column import BLANK
 from mlrl.sources.records import Metadata, Records
 from mlrl.sources.rows import Events, Rows
@@ -83,7 +85,7 @@ class Anchors(Rows):
 
 @dataclass(frozen=True)
 class Samples(Anchors):
-    """Anchors with their targets."""
+    """Anchors with a yes-or-no target. A subclass has another kind, and the same methods answer for it."""
 
     targets: Array  # [samples, outcomes] float32, NaN where an outcome is unknown; the task's own comes first
     closes: Array  # when the targets became known; NaT where that cannot be said
@@ -97,6 +99,30 @@ class Samples(Anchors):
     def label(self) -> Array:
         """Whether the task's own outcome happened."""
         return self.targets[:, 0] == 1
+
+    def outcomes(self) -> dict[str, tuple[Array, Array]]:
+        """Masks of the positive and the negative samples, by the words that say when. The task's own comes last."""
+        return {"": (self.label, ~self.label)}
+
+    def target_columns(self) -> dict[str, Array]:
+        """What a table of these samples has beyond the label."""
+        return {}
+
+    def target_digest(self) -> str:
+        """Of what their targets hold beyond the label."""
+        return ""
+
+    def known_before(self, day: np.datetime64, among: Array) -> Self:
+        """With what was known before that day of those in the mask. A target that cannot be cut short is unchanged."""
+        return self
+
+    def target_spec(self) -> TargetSpec:
+        """What a model predicts that is trained on these samples."""
+        return TargetSpec()
+
+    def model_targets(self, spec: TargetSpec) -> Array | sparse.csr_matrix:
+        """[samples, any] as a Batch has them."""
+        return self.targets
 
 
 def passes(rules: Sequence[Exclusion]) -> Array:

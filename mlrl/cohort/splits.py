@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt, field_validator
 
 from mlrl.arrays import Array, earliest_by
+from mlrl.cohort.inheritance import TRAINED, UNSEEN
 from mlrl.cohort.samples import Samples
 from mlrl.cohort.score_items import ScoreName
 from mlrl.errors import MlrlError, Settings
@@ -18,6 +19,7 @@ from mlrl.sources.times import day_of
 
 FOLDS = 10
 TRAIN, VAL, TEST, LEFT_OUT = range(4)
+WITHOUT_SAMPLES = 2  # among `_outcome_groups`
 SPLIT_NAMES = ("train", "val", "test")
 SPELLINGS = {TRAIN: "^train(ing)?$", VAL: "^(val|valid|validation|tuning|dev)$", TEST: "^(test|testing|held[-_ ]?out)$"}
 DRAWN_FOR_VALIDATION = "training patients who validate, as data.splits names nobody for that"
@@ -51,9 +53,13 @@ def is_final(fold: Any) -> bool:
 
 
 def split_patients(
-    records: Records, samples: Samples, settings: CohortSettings, encoding: str, tally: Metadata
+    records: Records, samples: Samples, settings: CohortSettings, encoding: str, tally: Metadata, exposure: Array
 ) -> Array:
-    """Each patient's split: TRAIN, VAL, TEST or LEFT_OUT. Folds get equal shares of each outcome."""
+    """Each patient's split: TRAIN, VAL, TEST or LEFT_OUT. Folds get equal shares of each outcome.
+
+    `exposure` is how much an earlier model has learned from each patient. Nobody whom it has seen is tested, and
+    nobody whom it was trained on validates.
+    """
     if settings.splits and settings.test_after:
         raise MlrlError("data.splits and data.test_after each decide who is tested. Set only one.")
     if settings.test_after and settings.fold == "none":
@@ -64,22 +70,50 @@ def split_patients(
     elif settings.test_after:
         split = _by_date(records, samples, settings.test_after)
     else:
-        fold = _deal(group, settings.split_seed)
-        split = np.select([fold == chosen, fold == (chosen + 1) % FOLDS], [TEST, VAL], TRAIN)
+        split = _by_fold((_deal(group, settings.split_seed) - chosen) % FOLDS, exposure, group < WITHOUT_SAMPLES)
     if settings.splits and (split == VAL).any() and (chosen or settings.split_seed):
         raise MlrlError("data.splits names the validation patients, so data.fold and data.split_seed have no use.")
     if settings.fold == "none":
         split[split == TEST] = TRAIN
+    untestable, biased = (split == TEST) & (exposure != UNSEEN), (split == VAL) & (exposure == TRAINED)
+    tally.exclude("test patients whom the model of init has learned from", untestable)
+    tally.note("validation patients who train instead, as the model of init was trained on them", biased)
+    split[untestable], split[biased] = LEFT_OUT, TRAIN
     if (settings.splits or settings.test_after) and not (split == VAL).any():
         training = np.flatnonzero(split == TRAIN)
-        split[training[_deal(group[training], settings.split_seed) == chosen]] = VAL
+        turn, may_validate = (
+            (_deal(group[training], settings.split_seed) - chosen) % FOLDS,
+            exposure[training] != TRAINED,
+        )
+        split[training[may_validate & (turn < _folds_for(1 / FOLDS, may_validate))]] = VAL
         tally.note(DRAWN_FOR_VALIDATION, (split == VAL) & bool(settings.splits))
     return split
 
 
-def inner_splits(split: Array, samples: Samples, folds: int, seed: int) -> list[Array]:
-    """As many splits, in each of which another share of the training and validation patients validates."""
-    pooled = np.flatnonzero((split == TRAIN) | (split == VAL))
+def _by_fold(turn: Array, exposure: Array, has_samples: Array) -> Array:
+    """The first fold in `turn` is tested and the next validates. Where few patients may, further folds join them."""
+    may_test, may_validate = exposure == UNSEEN, exposure != TRAINED
+    share = min(1 / FOLDS, may_validate[has_samples].sum() / max(2 * has_samples.sum(), 1))
+    test_folds = _folds_for(share, may_test[has_samples])
+    tested = may_test & (turn < test_folds)
+    if may_test.all():  # in a small cohort, the shares that are left may round to another fold
+        return np.select([tested, turn == 1], [TEST, VAL], TRAIN)
+    may_validate &= ~tested
+    validates = may_validate & ((turn - test_folds) % FOLDS < _folds_for(share, may_validate[has_samples]))
+    return np.select([tested, validates], [TEST, VAL], TRAIN)
+
+
+def _folds_for(share: float, eligible: Array) -> int:
+    """How many folds it takes for those in the mask `eligible` to make up about this share of everyone."""
+    return int(np.clip(round(FOLDS * share * len(eligible) / max(eligible.sum(), 1)), 1, FOLDS))
+
+
+def inner_splits(split: Array, samples: Samples, folds: int, seed: int, exposure: Array) -> list[Array]:
+    """As many splits, in each of which another share of the training and validation patients validates.
+
+    Those whom an earlier model was trained on never do.
+    """
+    pooled = np.flatnonzero(((split == TRAIN) | (split == VAL)) & (exposure != TRAINED))
     fold = _deal(_outcome_groups(samples, len(split))[pooled], seed, folds)
     splits = [split.copy() for _ in range(folds)]
     for number, inner in enumerate(splits):
@@ -94,7 +128,7 @@ def inner_splits(split: Array, samples: Samples, folds: int, seed: int) -> list[
 
 def _outcome_groups(samples: Samples, patient_count: int) -> Array:
     """0 for a patient with a positive sample, 1 for one with only negatives, and 2 for one with none."""
-    group = np.full(patient_count, 2)
+    group = np.full(patient_count, WITHOUT_SAMPLES)
     group[samples.patient] = 1
     group[samples.patient[samples.label]] = 0
     return group

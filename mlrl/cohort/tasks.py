@@ -10,7 +10,7 @@ from mlrl.arrays import Array, next_times
 from mlrl.cohort import code_sets
 from mlrl.cohort.code_sets import CodeSet
 from mlrl.cohort.follow_up import Followed, stated_end
-from mlrl.cohort.forecast import At, Days, Forecast, Outcome, days_in_words
+from mlrl.cohort.forecast import At, Days, Forecast, Outcome
 from mlrl.cohort.labels import LabelFile, read_labels
 from mlrl.cohort.samples import Anchors, Exclusion, Samples, apply_exclusions, begin_flow
 from mlrl.cohort.stay_tasks import NEEDS_DEATHS
@@ -85,11 +85,13 @@ class Readmission(Admission):
     days: Days = FLAGGED_READMISSION_DAYS
 
     def outcome_name(self) -> str:
-        return f"{'unplanned ' if self.unplanned else ''}readmission within {days_in_words(self.days)}"
+        return f"{'unplanned ' if self.unplanned else ''}readmission within {self.window_in_words()}"
 
     def refusal(self, records: Records) -> str | None:
         if records.metadata.dated or not records.metadata.flags_readmission:
             return super().refusal(records)
+        if self.horizons:
+            return f"with task.horizons {NEEDS_DATES}"
         for key, flagged in (("days", FLAGGED_READMISSION_DAYS), ("gap_days", 0), ("death", "negative")):
             if (given := getattr(self, key)) != flagged:
                 return f"with task.{key}={given} needs dates; this data flags only 30-day readmission"

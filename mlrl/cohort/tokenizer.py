@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from pydantic import Field
@@ -18,6 +18,7 @@ from mlrl.cohort.samples import Anchors
 from mlrl.cohort.score_items import SCORE_INPUTS, ScoreName
 from mlrl.cohort.snapshots import Snapshots
 from mlrl.cohort.steps import Reach, Steps
+from mlrl.cohort.target_spec import TargetSpec
 from mlrl.cohort.task import View
 from mlrl.cohort.visit_tokens import Selection, VisitTokens
 from mlrl.cohort.vocabulary import UNKNOWN_TOKEN, Bins, Vocabulary, fit_bins
@@ -54,10 +55,15 @@ class Tokenizer(View):
     names: dict[str, str] = Field(default_factory=dict)
     # The least and the most days from a training sample's last step to its time. No model is asked beyond them.
     days_since_visit: tuple[float, float] = (0.0, 0.0)
+    target: TargetSpec = Field(default_factory=TargetSpec)
+
+    def changed(self, **fields: Any) -> Self:
+        """A copy with these fields. Unlike `model_copy`, it does not keep the `vocabulary` of the old ones."""
+        return self.model_validate(self.model_dump() | fields)
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
-        return Vocabulary(self.tokens, self.bins, self.normal_scores, self.detailed)
+        return Vocabulary(self.tokens, self.bins, self.normal_scores, self.detailed, self.target)
 
     @property
     def reach(self) -> Reach:
@@ -103,13 +109,15 @@ class Tokenizer(View):
     ) -> tuple[Self, VisitTokens]:
         """The fitted tokenizer, and every step's tokens under it.
 
+        What it has been fitted to before stays as it is, and in its place. The rest follows.
+
         training_steps: a mask of the steps that anything may be learned from.
         days_since_visit: of each training sample.
         limit: how many of the commonest tokens are kept.
         tally: has the source's names of codes, and gets the counts of what is read as unknown.
         """
         fields = dict(sorted(selection.field_values(training_steps).items()))
-        bins = {field: fit_bins(values) for field, values in fields.items()}
+        bins = {field: fit_bins(values) for field, values in fields.items()} | self.bins
         visit_tokens = VisitTokens.of(selection, bins)
         counts = visit_tokens.counts(training_steps)
         # Nothing can be learned from a few patients' results, and the saved model would give them away.
@@ -124,7 +132,7 @@ class Tokenizer(View):
             names, weights = with_categories(names, counts)
         by_frequency = np.argsort(-weights, kind="stable")[: np.count_nonzero(weights)]
         tally.note("training tokens past data.max_vocabulary, read as unknown", len(by_frequency[limit:]))
-        tokens = [UNKNOWN_TOKEN, *(names[row] for row in by_frequency[:limit])]
+        tokens = list(dict.fromkeys([*self.tokens, *(names[row] for row in by_frequency[:limit])]))
         if self.clinical_score:
             tokens = list(dict.fromkeys([*tokens, *SCORE_INPUTS[self.clinical_score].tokens]))
         normal_scores: NormalScores = {}
@@ -138,11 +146,11 @@ class Tokenizer(View):
             "reads_principal": any(token.startswith(f"{PRINCIPAL}:") for token in tokens) and self.reads_principal,
             "tokens": tokens,
             "bins": bins,
-            "normal_scores": normal_scores,
-            "names": names_of(tokens, tally.names),
+            "normal_scores": self.normal_scores | {**normal_scores, **self.normal_scores},
+            "names": names_of(tokens, tally.names) | self.names,
             "days_since_visit": (float(days.min()), float(days.max())),
         }
-        return self.model_validate(self.model_dump() | fitted), visit_tokens
+        return self.changed(**fitted), visit_tokens
 
     def tokenize(
         self, records: Records, icd_map: IcdMap, tally: Metadata, anchors: Anchors | None = None

@@ -1,8 +1,9 @@
 """The tokens that a model knows, and how it reads numbers. Both are fitted on training patients."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +11,7 @@ import pyarrow as pa
 from mlrl.arrays import Array, digest
 from mlrl.cohort.lineage import parents
 from mlrl.cohort.normal_scores import NormalScores
+from mlrl.cohort.target_spec import TargetSpec
 from mlrl.sources.column import BLANK
 
 UNKNOWN, UNKNOWN_TOKEN = 0, "<unknown>"
@@ -19,12 +21,20 @@ Bins = dict[str, list[float]]
 
 @dataclass(frozen=True)
 class Vocabulary:
-    """The tokens that a model knows. A code is given to it as its position among them."""
+    """The tokens that a model knows, and what it predicts. A code is given to it as its position among them."""
 
     tokens: list[str]  # the unknown entry, then by falling frequency
     bins: Bins
     normal_scores: NormalScores = field(default_factory=dict)  # of each quantity: a test or field read as numbers
     detailed: bool = False  # as in the tokenizer
+    target: TargetSpec = field(default_factory=TargetSpec)
+
+    def as_json(self) -> dict[str, Any]:
+        return asdict(self) | {"target": self.target.model_dump()}
+
+    @classmethod
+    def from_json(cls, values: dict[str, Any]) -> Self:
+        return replace(cls(**values), target=TargetSpec(**values.get("target", {})))
 
     def __len__(self) -> int:
         return len(self.tokens)
@@ -32,7 +42,8 @@ class Vocabulary:
     @cached_property
     def digest(self) -> str:
         """The same for two vocabularies in which each position and each number means the same."""
-        return digest(*self.tokens, *(np.array(knots) for knots in self.normal_scores.values()))
+        knots = (np.array(knots) for knots in self.normal_scores.values())
+        return digest(*self.tokens, *knots, self.target.model_dump_json())
 
     @cached_property
     def fields(self) -> set[str]:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, cast
 
 import pandas as pd
+from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue
 
@@ -11,11 +12,13 @@ from mlrl.cohort.cohort import Cohort, build_cohort
 from mlrl.cohort.score_items import SCORE_INPUTS
 from mlrl.cohort.splits import CohortSettings
 from mlrl.cohort.tasks import build_task
-from mlrl.commands.resolving import with_code_lists, with_members
+from mlrl.commands.resolving import with_code_lists, with_keys_of_init, with_members
 from mlrl.errors import MlrlError
+from mlrl.overrides import key_of
 from mlrl.sources import build_source, read_records
 from mlrl.sources.records import Records
 from mlrl.sources.source import Source
+lazy from mlrl.scoring.earlier import Earlier
 
 
 def plain(config: DictConfig) -> dict[str, Any]:
@@ -31,9 +34,16 @@ def plain(config: DictConfig) -> dict[str, Any]:
         raise MlrlError(f"This command needs {error.full_key}=... See --help.") from None
     if values.get("task"):
         values["task"] = with_code_lists(values["task"])
+    if values.get("init"):
+        values = with_keys_of_init(values, typed_keys())
     if (values.get("model") or {}).get("name") == "ensemble":
         values["model"] = with_members(values)
     return values
+
+
+def typed_keys() -> set[str]:
+    """Those that the overrides of the command at hand set."""
+    return {key_of(override) for override in HydraConfig.get().overrides.task}
 
 
 def source_keys(data: Mapping[str, Any]) -> dict[str, Any]:
@@ -53,7 +63,12 @@ def load_cohort(
     source, task = build_source(source_keys(data)), build_task(task_keys)
     settings = CohortSettings.parse({key: data[key] for key in CohortSettings.model_fields if key in data}, "data")
     for_score = SCORE_INPUTS[settings.clinical_score].features if settings.clinical_score else ()
-    return build_cohort(read(source.also_reading([*task.features(), *for_score])), task, source, settings)
+    earlier = Earlier.of(config) if config.get("init") else None
+    records = read(source.also_reading([*task.features(), *for_score]))
+    cohort = build_cohort(records, task, source, settings, earlier.inheritance(task) if earlier else None)
+    if earlier and len(cohort.samples):
+        earlier.check(cohort, source.icd_map)
+    return cohort
 
 
 class LatestRecords:

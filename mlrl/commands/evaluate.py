@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
-import pyarrow as pa
 from omegaconf import DictConfig
 
 from mlrl.arrays import Array
-from mlrl.cohort.cohort import SMOKE_TEST_PATIENTS, Cohort
+from mlrl.cohort.cohort import SAME_IDS, Cohort
 from mlrl.cohort.describe import describe
 from mlrl.cohort.fingerprints import fingerprints
+from mlrl.cohort.inheritance import UNSEEN, Seen
 from mlrl.cohort.samples import apply_exclusions
 from mlrl.cohort.splits import LEFT_OUT, TEST, CohortSettings, split_patients
 from mlrl.cohort.task import Task
@@ -21,21 +21,18 @@ from mlrl.cohort.tasks import build_task, make_samples
 from mlrl.commands.using import Use
 from mlrl.config import A_FILE, RESULT_FILE, RESULT_FORMAT, SMALLEST_GROUP, SPLIT_KEYS, is_path_key, shareable_settings
 from mlrl.errors import MlrlError
-from mlrl.evaluation.assessment import assess, predictions_table
-from mlrl.files import read_table, write_json, write_table
+from mlrl.files import write_json, write_table
 from mlrl.outputs import EVALUATION_OUTPUTS, check_outputs, holds_run
 from mlrl.report.cohort_tables import end_text, left_out_in_reading
-from mlrl.report.console import counts_text, flow_text, notes_text, result_text
+from mlrl.report.console import counts_text, flow_text, notes_text, result_text, samples_text
 from mlrl.report.page import write_report
 from mlrl.results import Result
-from mlrl.scoring.importance import importance
+from mlrl.scoring.earlier import seen_patients
 from mlrl.scoring.inputs import Inputs
+from mlrl.scoring.judging import judge_of
 from mlrl.scoring.moments import scorable
-from mlrl.sources.column import BLANK, Column, loose_ids
 from mlrl.sources.source import Source
 from mlrl.training.job import versions
-
-SAME_IDS = " If these are other people who happen to have the training patients' ids, set patients_are_new=true."
 
 
 class Arguments(Use):
@@ -50,14 +47,14 @@ class Validation:
     source: Source
     task_files: Mapping[str, Any]  # this data's, by `task` key, such as the path of its labels
     split_keys: Mapping[str, Any]  # the `data` keys that choose whom to test
-    seen: pa.StringArray | None  # the patients whom the model learned from; None if these are stated to be new
+    seen: Seen | None  # the patients whom the model learned from; None if these are stated to be new
 
 
 def main(config: DictConfig) -> None:
     arguments = Arguments.of(config)
     check_output_folder(arguments.out, arguments.inputs)
     model = arguments.load_model()
-    seen = None if arguments.patients_are_new else seen_patients(arguments.run)
+    seen = None if arguments.patients_are_new else seen_patients(arguments.run, model)
     inputs, source = arguments.read(model, scorable)
     task_files = {key: value for key, value in (arguments.task or {}).items() if is_path_key(key) and value}
     split_keys = {key: (arguments.data or {})[key] for key in SPLIT_KEYS}
@@ -70,36 +67,23 @@ def check_output_folder(out: Path, inputs: list[Path]) -> None:
     check_outputs(out, EVALUATION_OUTPUTS, inputs)
 
 
-def seen_patients(run: Path | None) -> pa.StringArray:
-    """The ids that the run in this folder trained or validated on."""
-    if run is None or not (run / "splits.parquet").exists():
-        raise MlrlError(
-            f"{run or 'A model with no run folder'} does not say which patients the model was trained on. Give the "
-            "whole run folder, or state that it has seen none of these with patients_are_new=true."
-        )
-    table = read_table(run / "splits.parquet", ["patient_id", "split"])
-    return pa.array(table["patient_id"][table["split"] != "test"].to_numpy(object), pa.string())
-
-
 def validate(validation: Validation, out: Path, say: Callable[[str], None]) -> Result:
     """Tests the model, and writes the result, the predictions and a report in `out`."""
     inputs, model = validation.inputs, validation.inputs.model
     cohort, read = _cohort(validation), inputs.records.metadata
-    description, samples = describe(cohort, model.card.development), cohort.samples
+    description = describe(cohort, model.card.development)
     lines = [
         end_text(description),
         *counts_text(Counter(left_out_in_reading(description)) - read.excluded, {}),
         *flow_text(description),
         *counts_text({}, cohort.metadata.noted - read.noted),
         *notes_text(cohort.metadata.notes[len(read.notes) :]),
-        f"Testing on {len(samples):,} samples, {samples.label.sum():,} of them positive.",
+        f"Testing on {samples_text(description)}.",
     ]
     say("\n".join(lines))
-    _check_testable(cohort, "" if validation.seen is None else SAME_IDS)
-    histories = inputs.histories(samples)
-    probability = model.probabilities(histories)
-    predictions = predictions_table(cohort.records, samples, probability, TEST)
-    smoke_test = min(cohort.patients_by_outcome(TEST)) < SMOKE_TEST_PATIENTS
+    _check_testable(cohort, "" if validation.seen is None else f" {SAME_IDS}")
+    histories, judge = inputs.histories(cohort.samples), judge_of(model, cohort)
+    predictions, smoke_test = judge.predictions(TEST, histories), cohort.has_few(TEST)
     groups = {
         "model": model.card.model,
         "data": _as_applied(validation.source, cohort.settings),
@@ -125,8 +109,8 @@ def validate(validation: Validation, out: Path, say: Callable[[str], None]) -> R
         "smoke_test": smoke_test,
         "threshold": model.card.threshold,
         "val": None,
-        **assess(predictions, cohort.task, model.card.threshold, smoke_test),
-        "predictors": importance(model, histories, probability, read.names),
+        **judge.assess(predictions, smoke_test),
+        "predictors": judge.predictors(predictions, histories),
         "versions": versions(),
     }
     write_json(out / "cohort.json", description)
@@ -157,26 +141,26 @@ def _cohort(validation: Validation) -> Cohort:
     settings = CohortSettings.parse({**validation.split_keys, "max_visits": tokenizer.max_visits}, "data")
     samples = make_samples(records, task, source, metadata)
     tested: Array = np.ones(len(records.patients), bool)
+    exposure = (validation.seen or Seen()).exposure(records)
     if any(validation.split_keys.values()):
-        split = split_patients(records, samples, settings, source.encoding, metadata)
+        split = split_patients(records, samples, settings, source.encoding, metadata, Seen().exposure(records))
         metadata.exclude("patients whom the split does not test", (split != TEST) & (split != LEFT_OUT))
         tested = split == TEST
-    if validation.seen is not None:
-        is_seen = Column.of(loose_ids(records.patients.id)).positions_in(loose_ids(validation.seen)) != BLANK
-        metadata.exclude("patients whom the run trained or validated on", tested & is_seen)
-        tested &= ~is_seen
+    metadata.exclude("patients whom the run trained or validated on", tested & (exposure != UNSEEN))
+    tested &= exposure == UNSEEN
     left_out = [("samples of patients who are not tested", ~tested[samples.patient])]
     left_out += [(defect.counted_as, defect.applies) for defect in inputs.defects(samples)]
     samples = samples.take(apply_exclusions(metadata, np.ones(len(samples), bool), left_out))
     split, no_step = np.where(tested, TEST, LEFT_OUT), np.zeros(len(inputs.tokens.steps), bool)
-    return Cohort(records, task, settings, samples, split, no_step, tokenizer, inputs.tokens, metadata)
+    return Cohort(records, task, settings, samples, split, no_step, tokenizer, inputs.tokens, metadata, exposure)
 
 
 def _check_testable(cohort: Cohort, remedy: str) -> None:
     if not len(cohort.samples):
         raise MlrlError(f"No sample is left to test. The run's own training and validation patients never are.{remedy}")
-    if not all(cohort.patients_by_outcome(TEST)):
-        raise MlrlError(f"Metrics need both outcomes among the samples that are left.{remedy}")
+    for when, counts in cohort.patients_by_outcome(TEST).items():
+        if not all(counts):
+            raise MlrlError(f"Metrics need both outcomes{when} among the samples that are left.{remedy}")
     if cohort.patient_count(TEST) < SMALLEST_GROUP:
         raise MlrlError(
             f"A report on fewer than {SMALLEST_GROUP} patients would give their own risks away, and only "

@@ -43,11 +43,15 @@ def main(config: DictConfig) -> None:
     if not arguments.patients:
         riskiest = explanations.groupby("patient_id")["probability"].first().nlargest(RISKIEST_SHOWN).index
         explanations = explanations[explanations["patient_id"].isin(riskiest)]
+    horizons = model.vocabulary.target.horizons
+    which = f"This page explains the risk at {horizons[-1]} days. " if horizons else ""
     explained = Explained(
-        question=f"{model.task.in_words()} {asked_on(at)}".strip(),
+        question=f"{model.task.in_words()} {which}{asked_on(at)}".strip(),
         synthetic=model.card.synthetic or inputs.records.metadata.synthetic,
         threshold=model.card.threshold,
-        rate=development["size"]["positives"] / development["size"]["samples"] if development else None,
+        rate=development["size"]["positives"] / development["size"]["samples"]
+        if development and not horizons
+        else None,
         reasons=found,
         mentions=with_words(inputs, explanations),
         visits=visits_read(inputs, anchors),

@@ -29,10 +29,11 @@ def main(config: DictConfig) -> None:
     write_table(arguments.out, table, private=True)
     for reason, count in table["reason"].value_counts().items():
         print(f"No risk in {count:,} rows: {reason}")
-    print(
-        f"{asked_on(at)}Wrote {table['probability'].count():,} probabilities to {arguments.out}, "
-        f"{table['flagged'].sum():,} of them flagged at {model.card.threshold:.3f} or more."
-    )
+    written = f"{asked_on(at)}Wrote {table['probability'].count():,} probabilities to {arguments.out}"
+    if "flagged" in table:
+        least = "their horizon's threshold" if "horizon" in table else f"{model.card.threshold:.3f}"
+        written += f", {table['flagged'].sum():,} of them flagged at {least} or more"
+    print(f"{written}.")
 
 
 def _print_notes(notes: list[str]) -> None:

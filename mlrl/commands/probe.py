@@ -40,8 +40,12 @@ def main(config: DictConfig) -> None:
     arguments = Arguments.parse(plain(config))
     check_outputs(arguments.runs, ["probes.csv", *REPORT_OUTPUTS])
     tested = [run for run in find_runs(arguments.runs) if run.result["test"] and not run.result.get("external")]
+    tested = [run for run in tested if run.cohort()["target"] == "yes_or_no"]
     if not tested or not arguments.classifiers:
-        raise MlrlError(f"Probing needs a classifier and a tested run, and {arguments.runs} gives no such pair.")
+        raise MlrlError(
+            f"Probing needs a classifier and a tested run of a yes-or-no question, and {arguments.runs} gives no such "
+            "pair."
+        )
     labelled = [
         (row.label, run)
         for comparison in compare(tested, arguments.reference)

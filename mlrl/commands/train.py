@@ -36,7 +36,7 @@ from mlrl.files import FolderBusyError, write_text
 from mlrl.outputs import RUN_OUTPUTS, check_outputs
 from mlrl.overrides import key_of
 from mlrl.report.console import cohort_text, job_line, result_text
-from mlrl.results import Result
+from mlrl.results import Result, headline
 from mlrl.stored import read_run
 from mlrl.training.job import Job, run_job
 from mlrl.training.trainer import is_first_process
@@ -48,7 +48,7 @@ NAMES_CODE = ("plugins", "callbacks")
 
 
 def main(config: DictConfig) -> float:
-    """Returns validation AUROC, which is all that a hyperparameter search gets to see."""
+    """Returns validation AUROC, or recall at 10, which is all that a hyperparameter search gets to see."""
     hydra, values = HydraConfig.get(), plain(config)
     folder = Path(hydra.runtime.output_dir)
     if hydra.mode == RunMode.MULTIRUN:
@@ -112,7 +112,7 @@ def _resumed(saved: dict[str, Any], composed: dict[str, Any], overrides: Sequenc
         group, _, name = key.partition(".")
         if group in (*NAMES_CODE, "resume", "hydra"):
             continue
-        if group == "logger":
+        if group == "logger" or (key == "init" and saved.get(key)):  # which may have moved; its checksum is compared
             saved[group] = composed[group]
         elif key == "trainer":
             saved[key] = {field: value for field, value in saved[key].items() if f"{key}.{field}" not in HARDWARE_KEYS}
@@ -151,7 +151,7 @@ def _train(
 
 
 def _objective(result: Result | None) -> float:
-    return result["val"]["auroc"] if result and result["val"] else 0.0
+    return result["val"][headline(result["val"])] if result and result["val"] else 0.0
 
 
 @cache

@@ -3,14 +3,12 @@
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
 from mlrl.cohort.splits import CohortSettings
-from mlrl.commands.common import plain
+from mlrl.commands.common import plain, typed_keys
 from mlrl.config import A_FILE, FIXED_BY_TRAINING, SPLIT_KEYS, input_paths, is_path_key
 from mlrl.errors import MlrlError, Settings
-from mlrl.overrides import key_of
 from mlrl.report.console import counts_text, inputs_text, notes_text
 from mlrl.scoring.inputs import Asked, Inputs
 from mlrl.scoring.layout import read_new_records
@@ -35,8 +33,7 @@ class Use(Settings):
 
     @classmethod
     def of(cls, config: DictConfig) -> Self:
-        typed = {key_of(override) for override in HydraConfig.get().overrides.task}
-        return cls.parse(plain(config) | {"typed": typed})
+        return cls.parse(plain(config) | {"typed": typed_keys()})
 
     @property
     def inputs(self) -> list[Path]:

@@ -28,6 +28,7 @@ BatchSampler = ShuffledBatches | OrderedBatches
 # for each training stay; and for other visits, for each training step.
 SAMPLE_READS, STAY_READS, VISIT_READS = 4, 2, 0.1
 FEW_STEPS = 100_000  # each of the three may always read so many
+MOST_RANKED = 4_000  # validation samples that an epoch ends with, where each has hundreds of targets
 
 
 @runtime_checkable
@@ -55,6 +56,11 @@ class CohortDataModule(LightningDataModule):
     @cached_property
     def test(self) -> Histories:
         return self._histories(TEST)
+
+    @cached_property
+    def monitored(self) -> Histories:
+        """The validation samples that a Trainer reads."""
+        return self.val.thinned(MOST_RANKED) if self.vocabulary.target.categories else self.val
 
     @property
     def vocabulary(self) -> Vocabulary:
@@ -92,10 +98,10 @@ class CohortDataModule(LightningDataModule):
         last = np.concatenate([self.train.last, ends])
         lengths = np.concatenate([self.train.lengths, store.steps.lengths(ends, store.steps.ended[ends], store.reach)])
         days = np.concatenate([self.train.days_since_visit, np.full(len(others), store.days_since_visit[0])])
-        label = np.concatenate([self.train.label, np.full(len(others), np.nan)])
+        own = np.concatenate([samples.targets, np.full((len(others), samples.targets.shape[1]), np.nan)])
         visit, time = np.concatenate([samples.visit, others.visit]), np.concatenate([samples.time, others.time])
-        related = related_outcomes(cohort, visit, time, is_sample=~np.isnan(label))
-        targets = np.column_stack([label, visit_outcomes(cohort)[visit], related]).astype(np.float32)
+        related = related_outcomes(cohort, visit, time, is_sample=~np.isnan(own[:, 0]))
+        targets = np.column_stack([own, visit_outcomes(cohort)[visit], related]).astype(np.float32)
         return Histories(store, last, lengths, days, targets).take(np.argsort(last, kind="stable"))
 
     @cached_property
@@ -129,11 +135,14 @@ class CohortDataModule(LightningDataModule):
             histories = self.whole_histories()
         elif reads == "visits":
             histories, chance = self.every_visit, self.chances
+        elif self.vocabulary.target.categories:  # where nearly every visit is a sample
+            allowed = max(self.cohort.training_steps.sum(), FEW_STEPS)
+            chance = np.full(len(histories), min(allowed / histories.lengths.sum(), 1))
         sampler = ShuffledBatches(histories, self.batch_size, self.seed, *self._process, chance, min_steps)
         return self._loader(histories, sampler, in_parts)
 
     def val_dataloader(self) -> DataLoader[Any]:
-        return self._loader(self.val, OrderedBatches(self.val, *self._process))
+        return self._loader(self.monitored, OrderedBatches(self.monitored, *self._process))
 
     def test_dataloader(self) -> DataLoader[Any]:
         if TEST not in self.cohort.held_out_splits:
@@ -145,7 +154,8 @@ class CohortDataModule(LightningDataModule):
 
     def _histories(self, split: int) -> Histories:
         samples = self.samples(split)
-        return replace(Histories.at(self.store, samples, samples.targets), cohort_rows=self.cohort.rows(split))
+        targets = samples.model_targets(self.vocabulary.target)
+        return replace(Histories.at(self.store, samples, targets), cohort_rows=self.cohort.rows(split))
 
     def _loader(self, histories: Histories, sampler: BatchSampler, in_parts: bool = False) -> DataLoader[Any]:
         return DataLoader(

@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 import torch
+from scipy import sparse
 from torch.utils.data import Dataset
 
 from mlrl.arrays import Array, distinct_by_row, offsets_of, run_starts
@@ -17,6 +18,7 @@ from mlrl.cohort.visit_tokens import VisitTokens
 from mlrl.data.batch import Batch
 from mlrl.sources.times import days_between
 
+type Targets = Array | sparse.csr_matrix
 CODES_PER_SCORING_BATCH = 24_000
 CODES_PER_TRAINING_PART = 320_000  # about 2 GB of MLRL's activations
 
@@ -66,11 +68,11 @@ class Histories(Dataset[Batch]):
     last: Array  # each sample's last step
     lengths: Array
     days_since_visit: Array  # from the end of that step to the sample's time
-    targets: Array | None = None  # [samples, outcomes], NaN where unknown
+    targets: Targets | None = None  # [samples, outcomes], NaN where unknown; sparse where most are zero
     cohort_rows: Array | None = None  # for a split, each sample's row among the cohort's
 
     @classmethod
-    def at(cls, store: EncodedVisits, anchors: Anchors, targets: Array | None = None) -> Self:
+    def at(cls, store: EncodedVisits, anchors: Anchors, targets: Targets | None = None) -> Self:
         """What was known at each anchor."""
         last, lengths = store.steps.read_by(anchors, store.reach)
         days = store.steps.days_since(last, anchors.time)
@@ -87,7 +89,7 @@ class Histories(Dataset[Batch]):
             chosen.visits(),
             chosen.lengths,
             chosen.days_back(),
-            chosen.targets,
+            chosen.targets.toarray() if isinstance(chosen.targets, sparse.csr_matrix) else chosen.targets,
             store.values,
         )
         batch.rows, batch.vocabulary_digest = torch.tensor(rows), store.vocabulary_digest
@@ -98,8 +100,12 @@ class Histories(Dataset[Batch]):
     @property
     def label(self) -> Array:
         """Whether the task's own outcome happened."""
-        assert self.targets is not None, "these histories have no labels"
-        return self.targets[:, 0] == 1
+        return self.dense_targets[:, 0] == 1
+
+    @property
+    def dense_targets(self) -> Array:
+        assert isinstance(self.targets, np.ndarray), "these histories have no labels"
+        return self.targets
 
     def take(self, rows: Array) -> Self:
         return replace(
@@ -110,6 +116,10 @@ class Histories(Dataset[Batch]):
             targets=None if self.targets is None else self.targets[rows],
             cohort_rows=None if self.cohort_rows is None else self.cohort_rows[rows],
         )
+
+    def thinned(self, most: int) -> Self:
+        """At most so many of the samples, evenly spread."""
+        return self.take(np.arange(0, len(self), max(-(-len(self) // most), 1)))
 
     def visits(self) -> Array:
         """The store's row for every step of every sample."""

@@ -9,18 +9,23 @@ from scipy.special import expit, logit
 from mlrl.arrays import Array
 from mlrl.cohort.small_cells import patients_by_level
 from mlrl.config import SMALLEST_GROUP
+from mlrl.evaluation.link import Link
 from mlrl.evaluation.logistic import logistic_fit
 
 SAMPLES_PER_BIN, MOST_BINS = 50, 10
 FLATTEST_SLOPE = 0.05
+PULL_TO_UNCHANGED = 0.5  # a ridge penalty that matters only for a cause with a handful of events
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """Platt scaling. Its slope is always positive, so it cannot change the order of the scores."""
+    """Platt scaling. Its slope is always positive, so it cannot change the order of a logit's values.
 
-    slope: float = 1.0
-    intercept: float = 0.0
+    For a time to event, each logit has a slope and an intercept.
+    """
+
+    slope: float | list[float] = 1.0
+    intercept: float | list[float] = 0.0
 
     @classmethod
     def fit(cls, label: Array, logits: Array) -> Self:
@@ -29,36 +34,63 @@ class Calibration:
         slope = max(_slope(target, logits), FLATTEST_SLOPE)
         return cls(slope, _intercept(target, slope * logits))
 
+    @classmethod
+    def of_target(cls, link: Link, targets: Array, logits: Array) -> Self:
+        """For `logits` [samples, R]. A time to event is fitted by its likelihood, with one slope for each cause."""
+        if not link.spec.horizons:
+            return cls.fit(targets[:, 0] == 1, logits[:, 0])
+        likelihood, slopes, intercepts = link.likelihood(targets), np.ones(link.width), np.zeros(link.width)
+        owns = (np.split(np.arange(count), link.causes) for count in link.basis.shape)
+        for own, outcomes in zip(*owns, strict=True):
+            # A row for each interval in which a sample is at risk.
+            basis, (sample, interval) = link.basis[own][:, outcomes], likelihood.weight[:, outcomes].nonzero()
+            happened, weight = (part[sample, outcomes[interval]] for part in (likelihood.happened, likelihood.weight))
+            score, baseline = (logits[:, own] @ basis)[sample, interval], link.baseline[outcomes[interval]]
+            design = np.column_stack([score - score.mean(), basis.T[interval]])
+            slope = 1 + logistic_fit(happened, design, baseline + score, PULL_TO_UNCHANGED, weight)[0]
+            slopes[own] = slope = max(slope, FLATTEST_SLOPE)
+            intercepts[own] = logistic_fit(happened, design[:, 1:], baseline + slope * score, PULL_TO_UNCHANGED, weight)
+        return cls(slopes.tolist(), intercepts.tolist())
+
+    def scaled(self, logits: Array) -> Array:
+        return logits.astype(np.float64) * self.slope + self.intercept
+
     def __call__(self, logits: Array) -> Array:
-        return expit(self.slope * logits.astype(np.float64) + self.intercept)
+        """The probabilities of a yes-or-no outcome."""
+        return expit(self.scaled(logits))
 
 
 def log_odds(probability: Array) -> Array:
     return logit(probability.clip(1e-12, 1 - 1e-12))
 
 
-def calibration_measures(label: Array, probability: Array) -> dict[str, float]:
-    """The intercept is calibration in the large: the shift that fits best with the slope held at one."""
+def calibration_measures(label: Array, probability: Array, weight: Array | float = 1.0) -> dict[str, float]:
+    """The intercept is calibration in the large: the shift that fits best with the slope held at one.
+
+    Here and below, `weight` is how many samples each stands for.
+    """
     logits = log_odds(probability)
     return {
-        "slope": _slope(label, logits),
-        "intercept": _intercept(label, logits),
-        "observed_over_expected": float(label.sum() / expit(logits).sum()),
-        "error": calibration_error(label, probability, len(label)),
+        "slope": _slope(label, logits, weight),
+        "intercept": _intercept(label, logits, weight),
+        "observed_over_expected": float((weight * label).sum() / (weight * expit(logits)).sum()),
+        "error": calibration_error(label, probability, len(label), weight),
     }
 
 
-def calibration_error(label: Array, probability: Array, samples: int) -> float:
+def calibration_error(label: Array, probability: Array, samples: int, weight: Array | float = 1.0) -> float:
     """The mean gap between the observed rate and the risk, over the bins of `calibration_members`."""
-    gaps = np.bincount(calibration_members(probability, None, samples), label - probability)
-    return float(np.abs(gaps).sum() / len(label))
+    gaps = np.bincount(calibration_members(probability, None, samples), weight * (label - probability))
+    return float(np.abs(gaps).sum() / (np.mean(weight) * len(label)))
 
 
-def calibration_bins(label: Array, probability: Array, patient: Array | None = None) -> tuple[Array, Array, Array]:
+def calibration_bins(
+    label: Array, probability: Array, patient: Array | None = None, weight: Array | float = 1.0
+) -> tuple[Array, Array, Array]:
     """Mean risk, observed rate and size of each of the bins of `calibration_members`."""
     member = calibration_members(probability, patient, len(label))
-    sizes = np.bincount(member)
-    return np.bincount(member, probability) / sizes, np.bincount(member, label) / sizes, sizes
+    sizes = np.bincount(member, np.broadcast_to(weight, label.shape))
+    return np.bincount(member, weight * probability) / sizes, np.bincount(member, weight * label) / sizes, sizes
 
 
 def calibration_members(probability: Array, patient: Array | None, samples: int) -> Array:
@@ -74,9 +106,10 @@ def calibration_members(probability: Array, patient: Array | None, samples: int)
     return member
 
 
-def _slope(target: Array, logits: Array) -> float:
-    return float(logistic_fit(target, np.stack([logits - logits.mean(), np.ones(len(logits))], 1))[0])
+def _slope(target: Array, logits: Array, weight: Array | float = 1.0) -> float:
+    return float(logistic_fit(target, np.stack([logits - logits.mean(), np.ones(len(logits))], 1), counts=weight)[0])
 
 
-def _intercept(target: Array, logits: Array) -> float:
-    return float(logistic_fit(target, np.ones((len(logits), 1)), logits - logits.mean())[0] - logits.mean())
+def _intercept(target: Array, logits: Array, weight: Array | float = 1.0) -> float:
+    shift = logistic_fit(target, np.ones((len(logits), 1)), logits - logits.mean(), counts=weight)[0]
+    return float(shift - logits.mean())

@@ -15,23 +15,27 @@ AXES = {
 Curve = dict[str, list[float]]
 
 
-def curves(label: Array, probability: Array, net_benefit: bool, patient: Array | None = None) -> dict[str, Curve]:
+def curves(
+    label: Array, probability: Array, net_benefit: bool, patient: Array | None = None, weight: Array | float = 1.0
+) -> dict[str, Curve]:
     """The binned points of each curve, by its name and then by axis."""
     order = np.argsort(-probability, kind="stable")
     ends = np.flatnonzero(np.diff(probability[order], append=-1))
-    hits = np.cumsum(label[order])[ends]
-    recall, false_alarms = hits / label.sum(), (ends + 1 - hits) / (~label).sum()
-    expected, observed, _ = calibration_bins(label, probability, patient)
+    # Among the first so many samples, by falling risk.
+    positives, negatives = (np.append(0, np.cumsum((weight * kind)[order])) for kind in (label, ~label))
+    hits, alarms = positives[ends + 1], negatives[ends + 1]
+    recall, false_alarms = hits / positives[-1], alarms / negatives[-1]
+    expected, observed, _ = calibration_bins(label, probability, patient, weight)
     points = {
         "roc": (GRID, np.interp(GRID, np.append(0, false_alarms), np.append(0, recall))),
-        "precision_recall": (GRID[1:], (hits / (ends + 1))[np.searchsorted(recall, GRID[1:] - 1e-12)]),
+        "precision_recall": (GRID[1:], (hits / (hits + alarms))[np.searchsorted(recall, GRID[1:] - 1e-12)]),
         "calibration": (expected, observed),
     }
     if net_benefit:
         risks = GRID[1:51]
         flagged = np.searchsorted(-probability[order], -risks, "right")
-        true = np.append(0, np.cumsum(label[order]))[flagged]
-        points["net_benefit"] = (risks, (true - (flagged - true) * risks / (1 - risks)) / len(label))
+        benefit = positives[flagged] - negatives[flagged] * risks / (1 - risks)
+        points["net_benefit"] = (risks, benefit / (positives[-1] + negatives[-1]))
     return {
         name: {axis: values.round(4).tolist() for axis, values in zip(AXES[name], curve, strict=True)}
         for name, curve in points.items()

@@ -23,7 +23,9 @@ class Estimate(NamedTuple):
 class Scores:
     """One set of predictions, arranged so that a resample's metrics are a few sums weighted by patient."""
 
-    def __init__(self, patient: Array, label: Array, probability: Array) -> None:
+    def __init__(self, patient: Array, label: Array, probability: Array, weight: Array | float = 1.0) -> None:
+        """`weight` is how many samples each stands for."""
+        self._weight = np.broadcast_to(weight, label.shape)
         self.patients, self._owner = np.unique(patient, return_inverse=True)
         self._label, self._probability = label, probability
         self.rarer_patients = rarer_patients(label, self._owner)
@@ -35,7 +37,7 @@ class Scores:
 
     def _counter(self, bins: Array, chosen: Array, size: int) -> sparse.csr_matrix:
         return sparse.csr_matrix(
-            (np.ones(len(bins), np.float32), (bins, self._owner[chosen])), shape=(size, len(self.patients))
+            (self._weight[chosen].astype(np.float32), (bins, self._owner[chosen])), shape=(size, len(self.patients))
         )
 
     def ranking(self, weights: Array) -> dict[str, Array]:
@@ -63,7 +65,7 @@ class Scores:
             ~label & ~flagged,
             (self._probability - label) ** 2,
         )
-        by_patient = np.stack([np.bincount(self._owner, term) for term in terms]).astype(np.float32)
+        by_patient = np.stack([np.bincount(self._owner, term * self._weight) for term in terms]).astype(np.float32)
         hits, false_alarms, misses, passes, squared_error = (by_patient @ weights).astype(float)
         samples = hits + false_alarms + misses + passes
         return self.ranking(weights) | {

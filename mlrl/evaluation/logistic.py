@@ -6,21 +6,24 @@ from scipy.special import expit
 from mlrl.arrays import Array
 
 
-def logistic_fit(target: Array, design: Array, offset: Array | float = 0.0, penalty: float = 1e-9) -> Array:
+def logistic_fit(
+    target: Array, design: Array, offset: Array | float = 0.0, penalty: float = 1e-9, counts: Array | float = 1.0
+) -> Array:
     """The weights of the columns of `design`, under a ridge `penalty`. `target` may lie between 0 and 1.
 
-    It is Newton's method, halving any step that does not lower the loss.
+    `counts` says how many samples each row stands for. It is Newton's method, halving any step that does not lower the
+    loss.
     """
 
     def loss(weights: Array) -> float:
         linear = design @ weights + offset
-        return float((np.logaddexp(0, linear) - target * linear).sum() + penalty * weights @ weights / 2)
+        return float((counts * (np.logaddexp(0, linear) - target * linear)).sum() + penalty * weights @ weights / 2)
 
     weights = np.zeros(design.shape[1])
     for _ in range(50):
         fitted, before = expit(design @ weights + offset), loss(weights)
-        gradient = design.T @ (target - fitted) - penalty * weights
-        step = np.linalg.solve(curvature(design, fitted, penalty), gradient)
+        gradient = design.T @ (counts * (target - fitted)) - penalty * weights
+        step = np.linalg.solve(curvature(design, fitted, penalty, counts), gradient)
         while np.abs(step).max() > 1e-9 and loss(weights + step) > before:
             step /= 2
         weights += step
@@ -29,9 +32,9 @@ def logistic_fit(target: Array, design: Array, offset: Array | float = 0.0, pena
     return weights
 
 
-def curvature(design: Array, fitted: Array, penalty: float = 1e-9) -> Array:
+def curvature(design: Array, fitted: Array, penalty: float = 1e-9, counts: Array | float = 1.0) -> Array:
     """The loss's second derivatives, [columns, columns], where the probabilities are `fitted`."""
-    weighted = design.T * (fitted * (1 - fitted))
+    weighted = design.T * (counts * fitted * (1 - fitted))
     return weighted @ design + penalty * np.eye(design.shape[1])
 
 

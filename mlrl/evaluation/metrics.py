@@ -6,15 +6,18 @@ from torchmetrics.functional import classification
 
 from mlrl.arrays import Array
 from mlrl.errors import MlrlError
+from mlrl.evaluation.intervals import Scores
 
 
-def metrics(label: Array, probability: Array, threshold: float) -> dict[str, float]:
-    """A sample is flagged when its probability is at least the threshold."""
+def metrics(label: Array, probability: Array, threshold: float, weight: Array | float = 1.0) -> dict[str, float]:
+    """A sample is flagged when its probability is at least the threshold. `weight` is how many each stands for."""
     # torchmetrics answers both of these cases with a plausible number.
     if not np.isfinite(probability).all():
         raise MlrlError("A score is not finite, so there is no result.")
     if label.all() or not label.any():
         raise MlrlError("Metrics need both positive and negative samples.")
+    if np.any(weight != 1):  # which torchmetrics cannot take
+        return Scores(np.arange(len(label)), label, probability, weight).observed(threshold)
     target, risk = torch.tensor(label, dtype=torch.long), torch.tensor(probability, dtype=torch.float64)
     flagged = (risk >= threshold).long()
     values = {

@@ -91,7 +91,7 @@ def subgroup_results(predictions: pd.DataFrame, threshold: float) -> list[Subgro
             "test_ci": None,
         }
         if result.estimates and result.positives is not None:
-            subgroup["test"] = Scores(own.patient, own.label, own.probability).observed(threshold)
+            subgroup["test"] = Scores(own.patient, own.label, own.probability, own.weight).observed(threshold)
             subgroup["test_ci"] = {name: [low, high] for name, (_, low, high) in result.estimates.items()}
         subgroups.append(subgroup)
     return subgroups

@@ -32,6 +32,22 @@ class CalibrationPlot(NamedTuple):
     shares: Array  # of the samples in each bar
 
 
+def weights_in(table: pd.DataFrame) -> Array | float:
+    """Of rows of predictions.parquet."""
+    return table["weight"].to_numpy() if "weight" in table else 1.0
+
+
+def at_horizon(table: pd.DataFrame, horizon: int | None = None) -> pd.DataFrame:
+    """The rows of predictions.parquet at this horizon, or else at the last. With no horizons, all."""
+    return table[table["horizon"] == (horizon or table["horizon"].max())] if "horizon" in table else table
+
+
+def known_at_horizon(table: pd.DataFrame, horizon: int | None = None) -> pd.DataFrame:
+    """Those of them whose label is known."""
+    rows = at_horizon(table, horizon)
+    return rows[rows["weight"] > 0] if "weight" in rows else rows
+
+
 @dataclass(frozen=True)
 class Tested(Rows):
     """A row for each prediction. Where several seeds have scored a sample, it has a row for each."""
@@ -41,12 +57,15 @@ class Tested(Rows):
     probability: Array
     threshold: Array
     repeat: Array  # which seed; each has scored every sample
+    weight: Array | float = 1.0  # how many samples it stands for, where others were censored
 
     @classmethod
     def of(cls, table: pd.DataFrame) -> Self:
         """From the columns of predictions.parquet, with a `threshold` and a `repeat`."""
-        numbers = (table[name].to_numpy() for name in ("probability", "threshold", "repeat"))
-        return cls(pd.factorize(table["patient_id"])[0], table["label"].to_numpy(bool), *numbers)
+        numbers = {name: table[name].to_numpy() for name in ("probability", "threshold", "repeat")}
+        return cls(
+            pd.factorize(table["patient_id"])[0], table["label"].to_numpy(bool), **numbers, weight=weights_in(table)
+        )
 
     @property
     def once(self) -> Self:
@@ -66,17 +85,21 @@ class Tested(Rows):
     def auroc(self) -> Estimate:
         """The mean over seeds."""
         seeds = (self.only(self.repeat == repeat) for repeat in np.unique(self.repeat))
-        estimates = [clustered.auroc(seed.label, seed.probability, seed.patient) for seed in seeds]
+        estimates = [clustered.auroc(seed.label, seed.probability, seed.patient, seed.weight) for seed in seeds]
         return Estimate(*np.mean(estimates, 0).tolist())
 
     def calibration(self) -> dict[str, Estimate]:
         """As `calibration_measures`, with intervals. The slope is absent if there is none."""
         logits, ones = log_odds(self.probability), np.ones(len(self))
         line, centre = np.column_stack([logits - logits.mean(), ones]), logits.mean()
-        slope = clustered.regression(self.label, line, self.patient, at=np.array([[1.0, 0.0]]))
-        shift = clustered.regression(self.label, ones[:, None], self.patient, np.ones((1, 1)), logits - centre)
+        slope = clustered.regression(self.label, line, self.patient, at=np.array([[1.0, 0.0]]), weight=self.weight)
+        shift = clustered.regression(
+            self.label, ones[:, None], self.patient, np.ones((1, 1)), logits - centre, self.weight
+        )
         return {
-            "observed_over_expected": clustered.ratio_of_sums(self.label, expit(logits), self.patient),
+            "observed_over_expected": clustered.ratio_of_sums(
+                self.weight * self.label, self.weight * expit(logits), self.patient
+            ),
             **({"slope": Estimate(*slope[:, 0].tolist())} if self.outcomes_overlap else {}),
             "intercept": Estimate(*(shift[:, 0] - centre).tolist()),
         }
@@ -92,7 +115,7 @@ class Tested(Rows):
             "npv": (~label, ~flagged),
         }
         return {
-            name: clustered.share(chosen, among, self.patient)
+            name: clustered.share(chosen, among, self.patient, self.weight)
             if patient_count(self.patient[among]) >= SMALLEST_GROUP
             else None
             for name, (chosen, among) in shares.items()
@@ -127,7 +150,9 @@ class Tested(Rows):
         def design(values: Array) -> Array:
             return np.column_stack([natural_spline(values, knots), np.ones(len(values))])
 
-        fitted = clustered.regression(self.label, design(logits), self.patient, at=design(log_odds(risks)))
+        fitted = clustered.regression(
+            self.label, design(logits), self.patient, at=design(log_odds(risks)), weight=self.weight
+        )
         return np.vstack([risks, expit(fitted)])
 
     def _binned(self) -> Array:
@@ -135,7 +160,8 @@ class Tested(Rows):
         points = []
         for number in range(member.max() + 1):
             own = member == number
-            points.append([self.probability[own].mean(), *clustered.share(self.label, own, self.patient)])
+            risk, rate = (clustered.share(of, own, self.patient, self.weight) for of in (self.probability, self.label))
+            points.append([risk.value, *rate])
         return np.array(points).T
 
     def _usual_range(self) -> tuple[float, float]:

@@ -1,6 +1,5 @@
 """The decision threshold, chosen on validation."""
 
-import math
 import re
 from typing import Annotated
 
@@ -26,11 +25,15 @@ def fixed_threshold(rule: str) -> float:
     return float(rule) if rule[0] in "0123456789." else 0.5
 
 
-def choose_threshold(rule: str, label: Array, probability: Array) -> float:
-    """The lowest probability that is flagged. `label` must have a positive."""
+def choose_threshold(rule: str, label: Array, probability: Array, weight: Array | float = 1.0) -> float:
+    """The lowest probability that is flagged. `label` must have a positive. `weight` is how many each stands for."""
+    weight = np.broadcast_to(weight, label.shape)
     if rule == "prevalence":
-        return float(np.sort(probability)[-label.sum()])
+        flagged = round(float(np.average(label, weights=weight)) * len(label))
+        return float(np.sort(probability)[-max(flagged, 1)])
     if rule.startswith("sensitivity:"):
-        needed = math.ceil(float(rule.partition(":")[2]) * label.sum() - 1e-9)
-        return float(np.sort(probability[label])[-max(needed, 1)])
+        order = np.argsort(-probability[label])
+        found = np.cumsum(weight[label][order])
+        needed = float(rule.partition(":")[2]) * found[-1] - 1e-9
+        return float(probability[label][order][np.searchsorted(found, needed)])
     return float(rule)

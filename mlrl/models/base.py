@@ -1,7 +1,7 @@
 """What every model is: a LightningModule from a Batch to an Output, which validates, tests, predicts and reloads."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 import torch
@@ -10,23 +10,28 @@ from pytorch_lightning import LightningModule
 from torch import Tensor
 
 from mlrl import errors
+from mlrl.cohort.target_spec import TargetKind
 from mlrl.cohort.vocabulary import Vocabulary
 from mlrl.config import without_files
 from mlrl.data.batch import Batch
 from mlrl.data.datamodule import CohortDataModule
 from mlrl.errors import MlrlError
-from mlrl.evaluation.threshold import choose_threshold, fixed_threshold
-from mlrl.models.targets import BinaryTarget
+from mlrl.evaluation.threshold import fixed_threshold
+from mlrl.models.targets import TARGETS
 from mlrl.registry import MODELS
 
 Rate = Annotated[float, Field(ge=0, lt=1)]
+WHO_CAN = {
+    "horizons": "give risks for task.horizons. Use a neural model, lr, lightgbm or an ensemble of them, or task.days",
+    "categories": "predict the next diagnoses. Use a neural model, such as mlrl_plus or retain",
+}
 
 
 @dataclass(frozen=True)
 class Output:
     """What a model makes of a batch. All but the logits are optional."""
 
-    logits: Tensor  # [B, T]
+    logits: Tensor  # [B, R]; one for a yes-or-no outcome
     patient: Tensor | None = None  # [B, width]
     visits: Tensor | None = None  # [S, width]
     attention: Tensor | None = None  # [S]
@@ -38,7 +43,7 @@ class Output:
 
     @property
     def logit(self) -> Tensor:
-        """[B] of the task's own outcome."""
+        """[B] of a yes-or-no outcome."""
         return self.logits[:, 0]
 
 
@@ -48,6 +53,13 @@ class VisitVariants(NamedTuple):
     intact: Tensor  # [V, width]; an empty visit's is zero
     without_code: Tensor  # [K, width] each code's visit without it
     read: Callable[[Tensor, Batch], Output]  # from any batch's visit vectors [V, width]
+
+
+class Start(NamedTuple):
+    """The model that another starts from."""
+
+    model: Model
+    same_outcome: bool
 
 
 class OptimizerSettings(errors.Settings):
@@ -66,13 +78,16 @@ class Model(LightningModule):
     """
 
     Settings: ClassVar[type[errors.Settings]] = errors.Settings  # its `model` keys
+    predicts: ClassVar[tuple[TargetKind, ...]] = ("yes_or_no",)
 
     def __init__(self, settings: Any, vocabulary: Vocabulary) -> None:
         super().__init__()
         self.settings = settings
         self.vocabulary = vocabulary
-        self.target = BinaryTarget()
         self.registered_name = MODELS.name_of(type(self))
+        if (kind := vocabulary.target.kind) not in self.predicts:
+            raise MlrlError(f"model={self.registered_name} cannot {WHO_CAN[kind]}.")
+        self.target = TARGETS[kind](vocabulary)
         self._scored: dict[int, list[tuple[Tensor, Tensor]]] = {}  # logits and targets, by dataloader
         self.configure(OptimizerSettings(), threshold="prevalence", seed=0)
 
@@ -95,6 +110,10 @@ class Model(LightningModule):
     def initialise(self, data: CohortDataModule) -> None:
         """Sets the starting weights that come from the training samples or from a file. Only a new model gets it."""
 
+    def start_from(self, earlier: Model, data: CohortDataModule, same_outcome: bool) -> None:
+        """Takes over what an earlier model of its kind has learned. That comes after `initialise`."""
+        raise MlrlError(f"model={self.registered_name} cannot be trained further. Use update=recalibrate.")
+
     def forward(self, batch: Batch) -> Output:
         raise NotImplementedError
 
@@ -109,14 +128,14 @@ class Model(LightningModule):
     def held_out_logits(self, data: CohortDataModule) -> Tensor | None:
         """For a model that also learns from the validation patients: a score that each sample had no part in.
 
-        It has one for each of the cohort's samples, and NaN for those of the test patients.
+        It is [samples of the cohort, R], with NaN for those that it has none for, such as the test patients'.
         """
         return None
 
     # Validation, test and prediction.
 
     def validation_logits(self, batch: Batch) -> Tensor:
-        """[B, T] for a batch of the validation samples."""
+        """[B, R] for a batch of the validation samples."""
         return self(batch).logits.float()
 
     def _check_batch(self, batch: Any, *_: Any, **__: Any) -> None:
@@ -140,7 +159,9 @@ class Model(LightningModule):
 
     def on_validation_epoch_end(self) -> None:
         for suffix, logits, targets in self._gathered():
-            self._log_metrics("val", suffix, logits, targets, self._threshold(logits, targets))
+            self._log_metrics(
+                "val", suffix, logits, targets, self.target.threshold(self.hparams["threshold"], logits, targets)
+            )
 
     def on_test_epoch_start(self) -> None:
         self._scored.clear()
@@ -152,13 +173,13 @@ class Model(LightningModule):
         """The threshold comes from the validation samples, never from the test's. Without them it is a fixed one."""
         threshold, data = fixed_threshold(self.hparams["threshold"]), self.datamodule
         if data:
-            logits = torch.cat([self.validation_logits(self.on_device(batch)) for batch in data.val.batches()])
-            threshold = self._threshold(logits, torch.as_tensor(data.val.targets))
+            scored = [(self.validation_logits(self.on_device(one)), one.targets) for one in data.monitored.batches()]
+            threshold = self.target.threshold(self.hparams["threshold"], *map(torch.cat, zip(*scored, strict=True)))
         for suffix, logits, targets in self._gathered():
             self._log_metrics("test", suffix, logits, targets, threshold)
 
     def predict_step(self, batch: Batch, batch_idx: int = 0, dataloader_idx: int = 0) -> Tensor:
-        """[B] probabilities, not calibrated."""
+        """Probabilities, not calibrated: [B], or with a column for each horizon or category."""
         return self.target.probability(self(batch).logits)
 
     @property
@@ -184,12 +205,6 @@ class Model(LightningModule):
             check_finite(logits, "A score")
             yield (f"/dataloader_idx_{number}" if len(scored) > 1 else ""), logits, targets
 
-    def _threshold(self, logits: Tensor, targets: Tensor) -> float:
-        rule, label = self.hparams["threshold"], targets[:, 0].bool().numpy()
-        if not label.any():
-            return fixed_threshold(rule)
-        return choose_threshold(rule, label, self.target.probability(logits).numpy())
-
     def _log_metrics(self, split: str, suffix: str, logits: Tensor, targets: Tensor, threshold: float) -> None:
         for name, value in self.target.measure(logits, targets, threshold).items():
             key = f"{split}_{name}{suffix}"
@@ -198,7 +213,7 @@ class Model(LightningModule):
     # Checkpoints. The vocabulary is kept out of the hyperparameters, which loggers publish.
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint["vocabulary"] = asdict(self.vocabulary)
+        checkpoint["vocabulary"] = self.vocabulary.as_json()
 
     @classmethod
     def load_from_checkpoint(  # type: ignore[override]
@@ -222,7 +237,7 @@ class Model(LightningModule):
         settings = saved["model"] | keys
         name = settings.pop("name")
         kind = MODELS[name] if name in MODELS and issubclass(MODELS[name], cls) else cls
-        model = kind(kind.Settings.parse(settings, "model"), Vocabulary(**checkpoint["vocabulary"]))
+        model = kind(kind.Settings.parse(settings, "model"), Vocabulary.from_json(checkpoint["vocabulary"]))
         optimizer = OptimizerSettings(learning_rate=saved["learning_rate"], weight_decay=saved["weight_decay"])
         model.configure(optimizer, saved["threshold"], saved["seed"])
         model.on_load_checkpoint(checkpoint)

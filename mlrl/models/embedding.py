@@ -58,6 +58,15 @@ class CodeEmbedding(nn.Module):
         """[N] entries to [N, width], as they are with no numbers."""
         return self.weight.index_select(0, codes)
 
+    @torch.no_grad()
+    def start_at(self, vectors: Tensor, directions: Tensor | None) -> None:
+        """Makes these [vocabulary, width] what `look_up` gives, and these the first of its directions."""
+        self.weight.zero_()[: len(vectors)] = vectors
+        if self.directions is not None:
+            self.directions.zero_()  # so that a new number changes nothing until it is learned
+            if directions is not None:
+                self.directions[: len(directions)] = directions
+
     def of_batch(self, batch: Batch) -> BatchEmbedding:
         return BatchEmbedding(self, batch)
 

@@ -1,19 +1,17 @@
 """The usual neural model: an encoder of histories under the target's head."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, get_args
 
 import torch
-from torch import Tensor, nn
-lazy from sklearn.linear_model import LogisticRegression
+from torch import Tensor
 
+from mlrl.cohort.target_spec import TargetKind
 from mlrl.cohort.vocabulary import Vocabulary
 from mlrl.data.batch import Batch
 from mlrl.data.datamodule import CohortDataModule
-from mlrl.data.histories import Histories
 from mlrl.errors import MlrlError
 from mlrl.models.base import Output
-from mlrl.models.layers import ABSENCES, absence
 from mlrl.models.neural import NeuralModel
 
 
@@ -27,35 +25,15 @@ class Encoding:
     penalty: Tensor | float = 0.0  # added to the loss
 
 
-class TimeEffect(nn.Module):
-    """What the time since the last visit adds to the log-odds. At a visit's end, as at a discharge, that is nothing."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.weight = nn.Parameter(torch.zeros(ABSENCES))
-
-    def forward(self, batch: Batch) -> Tensor:
-        """[B]"""
-        return (absence(batch.days_since_visit) * self.weight).sum(1)
-
-    @torch.no_grad()
-    def fit(self, train: Histories) -> float:
-        """Starts at the best prediction from this time alone, and returns its intercept."""
-        days, label = torch.from_numpy(train.days_since_visit), train.label
-        if days.min() == days.max():
-            return float(torch.tensor(label.mean()).logit())
-        fitted = LogisticRegression().fit(absence(days).numpy(), label)
-        self.weight.copy_(torch.from_numpy(fitted.coef_[0]))
-        return float(fitted.intercept_[0])
-
-
 class EncoderModel(NeuralModel):
     """A subclass implements `encode`, and passes the `width` of its patient vector to this constructor."""
+
+    predicts = get_args(TargetKind)
 
     def __init__(self, settings: Any, vocabulary: Vocabulary, width: int) -> None:
         super().__init__(settings, vocabulary)
         self.head = self.target.head(width)
-        self.time_effect = TimeEffect()
+        self.time_effect = self.target.time_effect()
 
     def encode(self, batch: Batch) -> Encoding:
         raise NotImplementedError(f"{type(self).__name__} must implement encode().")
@@ -75,7 +53,7 @@ class EncoderModel(NeuralModel):
         # Always float32: bfloat16 has so few values that scores would tie.
         with torch.autocast(patient.device.type, enabled=False):
             logits = self.head(self.head_input(patient).to(self.head.weight.dtype))
-            logits = logits + self.time_effect(batch)[:, None]
+            logits = logits + self.time_effect(batch)
         if visits is not None and visits.ndim == 3:
             visits = batch.unpad(visits)
         if attention is not None and attention.ndim == 2:
@@ -84,4 +62,4 @@ class EncoderModel(NeuralModel):
 
     def initialise(self, data: CohortDataModule) -> None:
         """The head starts at the training samples' base rate."""
-        nn.init.constant_(self.head.bias, self.time_effect.fit(data.train))
+        self.head.bias.data.copy_(self.target.start(self.time_effect, data.train))

@@ -1,16 +1,15 @@
 """A weighted mean of other models' log-odds. Each member is fitted once for each inner fold.
 
-training/cross_fitting.py fits it. F is the number of folds, and N that of the members.
+training/cross_fitting.py fits it. F is the number of folds, N that of the members, and R that of a model's logits.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 from pydantic import Field
 from scipy.optimize import minimize
-from scipy.special import expit
 from torch import Tensor, nn
 
 from mlrl import errors
@@ -19,8 +18,9 @@ from mlrl.cohort.vocabulary import Vocabulary
 from mlrl.data.batch import Batch
 from mlrl.data.datamodule import CohortDataModule
 from mlrl.errors import MlrlError
+from mlrl.evaluation.link import Likelihood
 from mlrl.models import build_model
-from mlrl.models.base import Model, OptimizerSettings, Output
+from mlrl.models.base import Model, OptimizerSettings, Output, Start
 from mlrl.models.exact import FittedAtOnce
 from mlrl.registry import MODELS
 
@@ -44,6 +44,7 @@ class Ensemble(FittedAtOnce):
         folds: int = Field(ge=2, le=20)
         member_keys: dict[str, Member]
 
+    predicts = ("yes_or_no", "horizons")
     weights: Tensor
 
     def __init__(self, settings: Settings, vocabulary: Vocabulary) -> None:
@@ -59,16 +60,24 @@ class Ensemble(FittedAtOnce):
         # These are patients' own scores, so only checkpoints keep them, and no saved model.
         self.out_of_fold: Tensor | None = None
         self.cross_fit: Callable[[Ensemble, CohortDataModule], object] | None = None
+        self.starts: list[Start | None] = [None] * len(self.fitted)
+
+    def start_from(self, earlier: Model, data: CohortDataModule, same_outcome: bool) -> None:
+        """Each member will start from the one in its place."""
+        assert isinstance(earlier, Ensemble)
+        if (earlier.settings.members, earlier.settings.folds) != (self.settings.members, self.settings.folds):
+            raise MlrlError("An ensemble keeps the model.members and model.folds of init. Leave them out.")
+        self.starts = [Start(cast(Model, member), same_outcome) for member in earlier.fitted]
 
     def fit(self, data: CohortDataModule) -> None:
         if self.cross_fit is None:
             raise MlrlError("An ensemble that was loaded cannot be fitted again. Make a new one with api.build_model.")
         self.cross_fit(self, data)
 
-    def combine(self, logits: Array, label: Array) -> None:
-        """Sets the weights from every sample's out-of-fold `logits` [samples, N], which are NaN for a test sample."""
-        held_out = ~np.isnan(logits[:, 0])
-        weights = fit_weights(logits[held_out], label[held_out])
+    def combine(self, logits: Array, targets: Array) -> None:
+        """Sets the weights from every sample's out-of-fold `logits` [samples, R, N], where it has any."""
+        held_out = ~np.isnan(logits[:, 0, 0])
+        weights = fit_weights(logits[held_out], self.target.link.likelihood(targets[held_out]))
         self.weights.copy_(torch.from_numpy(weights))
         self.out_of_fold = torch.from_numpy(logits @ weights)
 
@@ -77,9 +86,9 @@ class Ensemble(FittedAtOnce):
             raise self.not_fitted()
         shares = (self.weights / self.settings.folds).repeat_interleave(self.settings.folds).tolist()  # [N * F]
         logits = [
-            share * member(batch).logit.float() for share, member in zip(shares, self.fitted, strict=True) if share
+            share * member(batch).logits.float() for share, member in zip(shares, self.fitted, strict=True) if share
         ]
-        return Output(torch.stack(logits).sum(0)[:, None])
+        return Output(torch.stack(logits).sum(0))
 
     def held_out_logits(self, data: CohortDataModule) -> Tensor:
         if self.out_of_fold is None or len(self.out_of_fold) != len(data.cohort.samples):
@@ -93,7 +102,7 @@ class Ensemble(FittedAtOnce):
         """Out of fold for a sample that it has learned from."""
         if self.out_of_fold is None or batch.cohort_rows is None:
             return super().validation_logits(batch)
-        held_out = self.out_of_fold[batch.cohort_rows.cpu(), None].to(batch.targets.device, torch.float32)
+        held_out = self.out_of_fold[batch.cohort_rows.cpu()].to(batch.targets.device, torch.float32)
         # A batch comes from one split, so either all of its samples have such a score or none has.
         return super().validation_logits(batch) if held_out.isnan().any() else held_out
 
@@ -105,18 +114,17 @@ class Ensemble(FittedAtOnce):
         self.out_of_fold = checkpoint["out_of_fold"]
 
 
-def fit_weights(logits: Array, label: Array) -> Array:
-    """[N], none negative and with a sum of one: as in a logistic regression on `logits` [samples, N]."""
-    centred, count = logits - logits.mean(0), logits.shape[1]
+def fit_weights(logits: Array, likelihood: Likelihood) -> Array:
+    """[N], none negative and with a sum of one: as in a logistic regression on `logits` [samples, R, N]."""
+    centred, (_, width, count) = logits - logits.mean(0), logits.shape
 
     def loss_and_gradient(parameters: Array) -> tuple[float, Array]:
-        weights, intercept = parameters[:-1], parameters[-1]
-        linear, spread = centred @ weights + intercept, weights - weights.mean()
-        loss = (np.logaddexp(0, linear) - label * linear).sum() + PULL_TO_EQUAL * spread @ spread / 2
-        error = expit(linear) - label
-        return loss, np.append(centred.T @ error + PULL_TO_EQUAL * spread, error.sum())
+        weights, intercepts = parameters[:count], parameters[count:]
+        linear, spread = centred @ weights + intercepts, weights - weights.mean()
+        loss, error = likelihood.loss(linear) + PULL_TO_EQUAL * spread @ spread / 2, likelihood.derivatives(linear)[0]
+        return loss, np.append(np.tensordot(error, centred) + PULL_TO_EQUAL * spread, error.sum(0))
 
-    start = np.append(np.full(count, 1 / count), logits.mean())
-    bounds = [*[(0, None)] * count, (None, None)]
-    weights = minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", bounds=bounds).x[:-1]
-    return weights / weights.sum() if weights.any() else start[:-1]
+    start = np.append(np.full(count, 1 / count), logits.mean((0, 2)))
+    bounds = [*[(0, None)] * count, *[(None, None)] * width]
+    weights = minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", bounds=bounds).x[:count]
+    return weights / weights.sum() if weights.any() else start[:count]

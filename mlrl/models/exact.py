@@ -69,7 +69,7 @@ class ExactModel(FittedAtOnce):
         return counts + ABSENCES + self.columns_per_number * self.used_numbers.numel()
 
     def log_odds(self, features: sparse.csr_matrix) -> Array:
-        """[B] from `features`."""
+        """[B] from `features`, or [B, R] for a target with more logits."""
         raise NotImplementedError
 
     def features(self, batch: Batch) -> sparse.csr_matrix:
@@ -92,4 +92,4 @@ class ExactModel(FittedAtOnce):
 
     def forward(self, batch: Batch) -> Output:
         logit = torch.from_numpy(np.asarray(self.log_odds(self.features(batch))))
-        return Output(logit.to(batch.targets)[:, None])
+        return Output(logit.to(batch.targets).reshape(len(batch), -1))

@@ -3,7 +3,8 @@
 An item is any visit, a token, or a group of tokens such as an ICD chapter or all drugs.
 """
 
-from typing import Any
+import copy
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -17,11 +18,23 @@ from mlrl.cohort.lineage import ancestors
 from mlrl.cohort.vocabulary import Vocabulary
 from mlrl.data.batch import Batch
 from mlrl.data.datamodule import CohortDataModule
+from mlrl.data.histories import Histories
+from mlrl.evaluation.link import Likelihood
+from mlrl.models.base import Model, Output
 from mlrl.models.counts import multi_hot, visits_read
 from mlrl.models.exact import ExactModel
+from mlrl.models.transfer import Offset, Translated, counterparts_in
 from mlrl.sources.features import FEATURE_OF_FIELD
 
 HALFWAY_DAYS = 90  # after which a code's recency is one half
+
+
+class Problem(NamedTuple):
+    """A split, as a solver takes it."""
+
+    features: sparse.csr_matrix
+    likelihood: Likelihood
+    offset: Array  # [samples, R] what the fitted logits are added to
 
 
 class HistoryCountModel(ExactModel):
@@ -32,6 +45,7 @@ class HistoryCountModel(ExactModel):
         windows: list[PositiveInt] = Field(default_factory=list)
         recency: bool = False
 
+    predicts = ("yes_or_no", "horizons")
     kept: Tensor  # a mask of the columns of `features` that were fitted on
 
     def __init__(self, settings: Any, vocabulary: Vocabulary) -> None:
@@ -41,6 +55,18 @@ class HistoryCountModel(ExactModel):
         further = 2 * self.groups.shape[1] + items * (len(settings.windows) + 2 * settings.recency)
         self.has_further_features = further > 0
         self.register_buffer("kept", torch.ones(self.feature_count + further, dtype=torch.bool), further > 0)
+        self.offset: Offset | None = None
+        self.register_load_state_dict_pre_hook(_make_room_for_offset)
+
+    def start_from(self, earlier: Model, data: CohortDataModule, same_outcome: bool) -> None:
+        """It keeps the earlier model, and `fit` then finds a correction to it."""
+        entries = counterparts_in(earlier.vocabulary, self.vocabulary)
+        self.offset = Offset(Translated(copy.deepcopy(earlier), entries), self.target.width)
+        self.offset.fit(data.train, self.target.link.likelihood(data.train.dense_targets), same_outcome)
+
+    def forward(self, batch: Batch) -> Output:
+        logits = super().forward(batch).logits
+        return Output(logits + torch.from_numpy(self.offset(batch)).to(logits) if self.offset else logits)
 
     def features(self, batch: Batch) -> sparse.csr_matrix:
         if not self.has_further_features:
@@ -55,15 +81,24 @@ class HistoryCountModel(ExactModel):
         blocks = [*map(self.scaled, of_groups), super().features(batch), *map(self.scaled, in_time)]
         return sparse.hstack(blocks, format="csr")
 
-    def training_matrices(self, data: CohortDataModule) -> tuple[sparse.csr_matrix, sparse.csr_matrix]:
+    def problems(self, data: CohortDataModule) -> tuple[Problem, Problem]:
         """Chooses the `kept` columns, and gives them for the training and the validation samples."""
         train = self.matrix(data.train)
         if self.has_further_features:
             self.kept.copy_(torch.from_numpy(distinct_columns(train)))
-        return self.kept_columns(train), self.kept_columns(self.matrix(data.val))
+        return self._problem(train, data.train), self._problem(self.matrix(data.val), data.val)
+
+    def _problem(self, features: sparse.csr_matrix, histories: Histories) -> Problem:
+        offset = self.offset.of(histories) if self.offset else np.zeros((len(histories), self.target.width))
+        return Problem(self.kept_columns(features), self.target.link.likelihood(histories.dense_targets), offset)
 
     def kept_columns(self, features: sparse.csr_matrix) -> sparse.csr_matrix:
         return features[:, self.kept.cpu().numpy()]
+
+
+def _make_room_for_offset(model: HistoryCountModel, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    description = state.get(f"{prefix}offset.description")
+    model.offset = None if description is None else Offset.described_by(description)
 
 
 def groups_of(tokens: list[str]) -> sparse.csr_matrix:

@@ -1,8 +1,10 @@
 """Gradient-boosted trees (Ke et al., NeurIPS 2017) on counts of codes and on numbers."""
 
 import sys
+from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from scipy import sparse
@@ -14,7 +16,7 @@ from mlrl.arrays import Array
 from mlrl.cohort.vocabulary import Vocabulary
 from mlrl.data.batch import Batch
 from mlrl.data.datamodule import CohortDataModule
-from mlrl.models.history_counts import HistoryCountModel
+from mlrl.models.history_counts import HistoryCountModel, Problem
 from mlrl.registry import MODELS
 
 ABOVE_ZERO = 10  # far more than any normal score is below it
@@ -28,6 +30,22 @@ def _lightgbm() -> Any:
 def threads() -> int:
     """On macOS, PyTorch and LightGBM each bring an OpenMP, and LightGBM's worker threads then crash the process."""
     return 1 if sys.platform == "darwin" else torch.get_num_threads()
+
+
+class _Derivatives:
+    """LightGBM's objective for a time to event: the first and the second derivative of the loss in each logit."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.likelihood = problem.likelihood
+
+    def __call__(self, logits: Array, _: Any) -> tuple[Array, Array]:
+        gradient, curvature = self.likelihood.derivatives(logits.reshape(len(logits), -1))
+        return gradient.reshape(logits.shape), np.diagonal(curvature, axis1=1, axis2=2).reshape(logits.shape)
+
+
+def _loss(problem: Problem, logits: Array, _: Any) -> tuple[str, float, bool]:
+    """As LightGBM takes a metric: its name, its value, and whether higher is better."""
+    return "loss", problem.likelihood.loss(logits.reshape(len(logits), -1)), False
 
 
 @MODELS.register("lightgbm")
@@ -71,9 +89,19 @@ class BoostedTrees(HistoryCountModel):
             "num_threads": threads(),
             "verbosity": -1,
         }
-        labels = data.train.label, data.val.label
-        train, val = map(_lightgbm().Dataset, self.training_matrices(data), labels, strict=True)
-        self.booster = _lightgbm().train(parameters, train, valid_sets=[val])
+        train, val = self.problems(data)
+        measure = None
+        if self.vocabulary.target.horizons:  # each logit then has trees of its own
+            parameters |= {"objective": _Derivatives(train), "num_class": self.target.width, "metric": "None"}
+            measure = partial(_loss, val)
+        with threadpool_limits(1, "blas"):  # whose idle threads would spin beside LightGBM's
+            self.booster = _lightgbm().train(
+                parameters, self._dataset(train), valid_sets=[self._dataset(val)], feval=measure
+            )
+
+    def _dataset(self, problem: Problem) -> Any:
+        label = problem.likelihood.happened[:, 0]
+        return _lightgbm().Dataset(problem.features, label, init_score=problem.offset if self.offset else None)
 
     def get_extra_state(self) -> Tensor:
         """The trees in LightGBM's text format, as bytes, so that they are saved like any weights."""

@@ -4,9 +4,6 @@ import numpy as np
 import torch
 from pydantic import Field, PositiveFloat
 from scipy import sparse
-from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import log_loss
-from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 from mlrl.arrays import Array
@@ -14,6 +11,7 @@ from mlrl.cohort.vocabulary import Vocabulary
 from mlrl.data.batch import Batch
 from mlrl.data.datamodule import CohortDataModule
 from mlrl.models.history_counts import HistoryCountModel
+from mlrl.models.ridge import Ridge
 from mlrl.registry import MODELS
 
 
@@ -31,8 +29,9 @@ class Logistic(HistoryCountModel):
     def __init__(self, settings: Settings, vocabulary: Vocabulary) -> None:
         self.reads_last_visit = settings.last_visit
         super().__init__(settings, vocabulary)
-        self.register_buffer("weight", torch.zeros(len(self.kept)))
-        self.register_buffer("bias", torch.zeros(()))
+        logits = (self.target.width,) if self.target.width > 1 else ()
+        self.register_buffer("weight", torch.zeros(len(self.kept), *logits))
+        self.register_buffer("bias", torch.zeros(logits))
 
     def scaled(self, counts: sparse.csr_matrix) -> sparse.csr_matrix:
         """On a log scale, the twentieth visit with a code adds less than the second."""
@@ -46,20 +45,18 @@ class Logistic(HistoryCountModel):
     def log_odds(self, features: sparse.csr_matrix) -> Array:
         if not (self.weight.any() or self.bias.any()):
             raise self.not_fitted()
-        return features @ self.weight.cpu().numpy() + self.bias.item()
+        return features @ self.weight.cpu().numpy() + self.bias.cpu().numpy()
 
     def fit(self, data: CohortDataModule) -> None:
         """Weaken the penalty step by step, each fit starting from the last, until validation has twice got worse."""
-        train, val = self.training_matrices(data)
-        solver = LogisticRegression(solver="newton-cg", tol=1e-6, max_iter=1000, warm_start=True)
-        losses: list[float] = []
+        train, val = self.problems(data)
+        solver, losses = Ridge(*train), []
         for inverse_penalty in sorted(self.settings.inverse_penalties):
-            with threadpool_limits(1):  # the products are sparse, and idle BLAS threads only spin
-                solver.set_params(alpha=1 / inverse_penalty).fit(train, data.train.label)
-            losses.append(log_loss(data.val.label, solver.predict_proba(val)))
+            weight, bias = solver.fit(1 / inverse_penalty)
+            losses.append(val.likelihood.loss(val.features @ weight + bias + val.offset))
             since_best = len(losses) - 1 - np.argmin(losses)
             if since_best == 0:
-                self.weight.zero_()[self.kept] = torch.from_numpy(solver.coef_[0]).to(self.weight)
-                self.bias.fill_(solver.intercept_[0])
+                self.weight.zero_()[self.kept] = torch.from_numpy(weight).squeeze(1).to(self.weight)
+                self.bias.copy_(torch.from_numpy(bias).squeeze(0))
             elif since_best == 2:
                 break

@@ -6,7 +6,7 @@ happened to them. docs/models.md has the gain of each idea. M is the number of m
 
 import copy
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveInt
@@ -14,18 +14,19 @@ from torch import Tensor, nn
 
 from mlrl import errors
 from mlrl.cohort.outcomes import OUTCOMES, RELATED
+from mlrl.cohort.target_spec import TargetKind
 from mlrl.cohort.vocabulary import Vocabulary
 from mlrl.data.batch import Batch
-from mlrl.data.datamodule import CohortDataModule
+from mlrl.data.datamodule import CohortDataModule, Reads
 from mlrl.models.attention import softmax_over_visits
-from mlrl.models.base import Output, Rate
+from mlrl.models.base import Model, Output, Rate
 from mlrl.models.embedding import sum_by_visit
-from mlrl.models.encoder import TimeEffect
 from mlrl.models.layers import RECENCIES, at_steps, pool, recency
 from mlrl.models.neural import OUTCOME, NeuralModel, TrainingStage
 from mlrl.models.ops import Linear, batched_linear, full_precision
 from mlrl.models.recurrent import BiLSTM
 from mlrl.models.relatives import RelatedCodeEmbedding
+from mlrl.models.targets import BinaryTarget, cross_entropy
 from mlrl.registry import MODELS
 from mlrl.sources.chapters import chapter_of
 from mlrl.sources.measurements import is_test
@@ -58,10 +59,11 @@ class Members(nn.Module):
     dropout_rates: Tensor
     is_destination: Tensor
 
-    def __init__(self, settings: MLRLPlus.Settings, vocabulary: Vocabulary) -> None:
+    def __init__(self, settings: MLRLPlus.Settings, vocabulary: Vocabulary, target: BinaryTarget) -> None:
         super().__init__()
         members, width = settings.members, settings.width
         self.shape = members, width
+        self.own_logits = target.width
         self.activation = ACTIVATIONS[settings.activation]
         self.reads_peaks = settings.peaks
         rates = [_dropout_rate(token, settings) for token in vocabulary.tokens]
@@ -80,8 +82,8 @@ class Members(nn.Module):
         summary = (5 if settings.peaks else 3) * width + 3
         self.hidden = MemberLinear(members, summary, width)
         # It predicts the task's outcome too, and leaves death in the visit to `severity`.
-        self.head = MemberLinear(members, summary + width, len(_importance(settings)) - 1, scale=0)
-        self.time_effect = TimeEffect()
+        self.head = MemberLinear(members, summary + width, self.own_logits + len(_importance(settings)) - 1, scale=0)
+        self.time_effect = target.time_effect()
 
     def visit_vectors(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """[V, M, W] without the discharge destination, which would give away a death in the visit, and with it."""
@@ -126,9 +128,9 @@ class Members(nn.Module):
         head_input = torch.cat([self.activation(self.hidden(kept)), kept], 2)
         with torch.autocast(head_input.device.type, enabled=False):
             logits = self.head(head_input.to(self.head.weight.dtype))
-        own = logits[..., :1] + self.time_effect(batch)[:, None, None]
+        own = logits[..., : self.own_logits] + self.time_effect(batch)[:, None]
         output = Output(own.mean(1), patient.flatten(1), states.flatten(1), attention.mean(1))
-        return torch.cat([own, died, logits[..., 1:]], 2), output
+        return torch.cat([own, died, logits[..., self.own_logits :]], 2), output
 
 
 def _levels_and_peaks(steps: Tensor, batch: Batch) -> list[Tensor]:
@@ -142,9 +144,9 @@ def _levels_and_peaks(steps: Tensor, batch: Batch) -> list[Tensor]:
 
 
 def _importance(settings: MLRLPlus.Settings) -> list[float]:
-    """The weight in the loss of the task's outcome, of each of OUTCOMES and, if they have any, of the RELATED."""
+    """The weight in the loss of each of OUTCOMES and, if they have any, of the RELATED."""
     further = [settings.auxiliary * (RETURN_WEIGHT if outcome == "returns" else 1) for outcome in OUTCOMES]
-    return [1.0, *further, *([settings.related] * len(RELATED) if settings.related else [])]
+    return [*further, *([settings.related] * len(RELATED) if settings.related else [])]
 
 
 def _dropout_rate(token: str, settings: MLRLPlus.Settings) -> float:
@@ -178,43 +180,62 @@ class MLRLPlus(NeuralModel):
         test_dropout: Rate = 0
         min_steps: PositiveInt = 1
 
+    predicts = get_args(TargetKind)
     base_rates: Tensor
     importance: Tensor
     penalty_weight: Tensor
+    prior: Tensor
 
     def __init__(self, settings: Settings, vocabulary: Vocabulary) -> None:
         super().__init__(settings, vocabulary)
-        self.learner = Members(settings, vocabulary)
+        self.learner = Members(settings, vocabulary, self.target)
         self.average = copy.deepcopy(self.learner)  # a moving average of the learner's weights, which does the scoring
-        self.register_buffer("importance", torch.tensor(_importance(settings)))
+        self.register_buffer("importance", torch.tensor([1.0] * self.target.width + _importance(settings)))
         self.register_buffer("base_rates", torch.zeros_like(self.importance))
         self.register_buffer("penalty_weight", torch.zeros(()), persistent=settings.l2 > 0)
+        self.register_buffer("prior", torch.zeros(()), persistent=False)  # where that penalty pulls the code vectors
+        # Where nearly every visit is a sample, the task's own targets are the further outcomes.
+        self.reads: Reads = "samples" if vocabulary.target.categories else "visits"
 
     def initialise(self, data: CohortDataModule) -> None:
         """Each outcome starts at its base rate."""
-        targets = torch.as_tensor(data.every_visit.targets)[:, : len(self.importance)]
-        self.base_rates.copy_(targets.nanmean(0).nan_to_num(0.5).logit(1e-4))
-        self.base_rates[0] = self.learner.time_effect.fit(data.train)
+        own, samples = self.target.width, len(data.train)
+        self.base_rates[:own] = self.target.start(self.learner.time_effect, data.train)
+        if self.reads == "visits":
+            further = torch.as_tensor(data.every_visit.targets)[:, self.target.columns :]
+            self.base_rates[own:] = further.nanmean(0).nan_to_num(0.5).logit(1e-4)[: len(self.importance) - own]
+            samples = data.chances.sum()
         # As in a Bayesian prior, the penalty weighs less the more samples there are.
-        self.penalty_weight.fill_(self.settings.l2 / (2 * self.settings.members * data.chances.sum()))
+        self.penalty_weight.fill_(self.settings.l2 / (2 * self.settings.members * samples))
         self.average.load_state_dict(self.learner.state_dict())
+
+    def start_from(self, earlier: Model, data: CohortDataModule, same_outcome: bool) -> None:
+        super().start_from(earlier, data, same_outcome)
+        if same_outcome:
+            self.base_rates.copy_(earlier.get_buffer("base_rates"))
+        self.learner.load_state_dict(self.average.state_dict())
+        self.prior = self.learner.embedding.weight.detach().clone()
 
     def forward(self, batch: Batch) -> Output:
         _, output = self.average(batch)
-        return replace(output, logits=output.logits + self.base_rates[0])
+        return replace(output, logits=output.logits + self.base_rates[: self.target.width])
 
     def loss(self, batch: Batch) -> Tensor:
         """Each member is judged alone, on whichever of a sample's outcomes are known."""
-        logits, _ = self.learner(batch)
-        known = slice(min(batch.targets.shape[1], len(self.importance)))  # a user's loader may give the task's alone
-        logits, weights = (logits + self.base_rates)[..., known], batch.target_mask[:, known] * self.importance[known]
-        loss = self.target.loss(logits, batch.targets[:, None, known], weights[:, None])
+        logits, own, columns = self.learner(batch)[0] + self.base_rates, self.target.width, self.target.columns
+        targets, known = batch.targets[:, None], batch.target_mask[:, None]
+        loss = self.target.loss(logits[..., :own], targets[..., :columns], known[..., :columns])
+        count = min(targets.shape[2] - columns, len(self.importance) - own)  # a user's loader may give the task's alone
+        further, theirs = slice(own, own + count), slice(columns, columns + count)
+        loss = loss + cross_entropy(
+            logits[..., further], targets[..., theirs], known[..., theirs] * self.importance[further]
+        )
         # Adam moves a rare code's vector as fast as a common one's. Only a penalty in the loss holds it back.
-        return loss + self.penalty_weight * self.learner.embedding.weight.square().sum()
+        return loss + self.penalty_weight * (self.learner.embedding.weight - self.prior).square().sum()
 
     def outcome_stage(self) -> TrainingStage:
         parameters = list(self.learner.parameters())
-        return TrainingStage(OUTCOME, self.loss, parameters, reads="visits", min_steps=self.settings.min_steps)
+        return TrainingStage(OUTCOME, self.loss, parameters, reads=self.reads, min_steps=self.settings.min_steps)
 
     def optimizer_step(self, *arguments: Any, **keywords: Any) -> None:
         """After each step, the average moves towards the learner."""

@@ -13,10 +13,12 @@ from torch.utils.checkpoint import checkpoint
 
 from mlrl.cohort.vocabulary import Vocabulary
 from mlrl.data.batch import Batch
-from mlrl.data.datamodule import Reads
+from mlrl.data.datamodule import CohortDataModule, Reads
 from mlrl.models.base import Model, check_finite
+from mlrl.models.transfer import take_over_weights
 
 OUTCOME = "outcome"
+OF_THE_OUTCOME = ("head", "time_effect")  # the layers that another outcome has no use for
 NOT_PRETRAINED = """{} has not been pretrained, so it will do worse than it can. Before this fit, run:
 for stage in model.pretraining_stages():
     with model.in_stage(stage):
@@ -48,6 +50,11 @@ class NeuralModel(Model):
         self._chosen_stage: TrainingStage | None = None
         self._frozen: list[nn.Parameter] = []
         self._pretrained = False
+        self.is_fine_tuned = False
+
+    def start_from(self, earlier: Model, data: CohortDataModule, same_outcome: bool) -> None:
+        take_over_weights(self, earlier, self.vocabulary, but=() if same_outcome else OF_THE_OUTCOME)
+        self._pretrained = self.is_fine_tuned = True
 
     def loss(self, batch: Batch) -> Tensor:
         """On the outcome, as a mean over the batch's samples."""

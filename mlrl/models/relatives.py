@@ -29,6 +29,13 @@ class RelatedCodeEmbedding(CodeEmbedding):
         rows, shares = self.rows[codes], self.shares[codes]
         return nn.functional.embedding_bag(rows, self.weight, mode="sum", per_sample_weights=shares)
 
+    @torch.no_grad()
+    def start_at(self, vectors: Tensor, directions: Tensor | None) -> None:
+        super().start_at(vectors, directions)
+        # A token's row may also count in those below it. Each pass takes that out for one more level of the tree.
+        for _ in range(self.rows.shape[1]):
+            self.weight[: len(vectors)] += vectors - self.look_up(torch.arange(len(vectors)))
+
 
 def relatives(vocabulary: Vocabulary) -> tuple[Tensor, Tensor, int]:
     """For each token, rows [vocabulary, any] of a table and their weights; and how many rows that table needs."""

@@ -1,5 +1,7 @@
 """The answer to a study's question, in up to three sentences."""
 
+import numpy as np
+
 from mlrl.cohort.small_cells import patient_count
 from mlrl.config import SMALLEST_GROUP
 from mlrl.evaluation.intervals import Estimate
@@ -12,7 +14,8 @@ def answer(comparison: Comparison) -> list[str]:
     lead = comparison.lead
     if not lead.has_estimates:
         who = "so few test patients that it means little" if lead.split == "test" else "the validation patients"
-        return [f"{lead.label} had an AUROC of {lead.mean('auroc'):.3f} on {who}."]
+        metric = "a recall at 10" if lead.ranks_diagnoses else "an AUROC"
+        return [f"{lead.label} had {metric} of {lead.mean(lead.headline):.3f} on {who}."]
     return [_discrimination(lead), *_against_the_best_rival(comparison), _at_its_threshold(lead)]
 
 
@@ -37,10 +40,14 @@ def _discrimination(lead: Row) -> str:
     label = lead.tested.once.label
     assert lead.auroc is not None
     folds = f" in {len(lead.test_sets)} folds" if len(lead.test_sets) > 1 else ""
-    return (
-        f"{lead.label} had an AUROC of {lead.auroc.value:.3f} (95% interval {interval(lead.auroc)}) on "
-        f"{_tested_text(lead)}{folds}, {label.sum():,} ({label.mean():.1%}) of them with the outcome."
-    )
+    figure = f"{lead.label} had an AUROC of {lead.auroc.value:.3f} (95% interval {interval(lead.auroc)})"
+    if lead.horizons:
+        return (
+            f"At {lead.horizons[-1]} days, {figure} on {_tested_text(lead)}{folds} whose outcome by then is known. "
+            f"{label.sum():,} had it, which allowing for the censored is a risk of "
+            f"{np.average(label, weights=np.broadcast_to(lead.tested.once.weight, label.shape)):.1%}."
+        )
+    return f"{figure} on {_tested_text(lead)}{folds}, {label.sum():,} ({label.mean():.1%}) of them with the outcome."
 
 
 def _against_the_best_rival(comparison: Comparison) -> list[str]:
@@ -57,10 +64,10 @@ def _against_the_best_rival(comparison: Comparison) -> list[str]:
     gap, samples = closest.auroc, len(lead.tested.once)
     is_partial = any(score.name == closest.against and score.samples < samples for score in comparison.outside)
     where = "where it is known, " * is_partial
-    return [f"That is {_verdict(gap)} {rival}: {where}the difference is {gap.value:+z.3f} ({interval(gap, '+.3f')})."]
+    return [f"That is {verdict(gap)} {rival}: {where}the difference is {gap.value:+z.3f} ({interval(gap, '+.3f')})."]
 
 
-def _verdict(gap: Estimate) -> str:
+def verdict(gap: Estimate) -> str:
     if gap.low > 0:
         return "better than"
     return "worse than" if gap.high < 0 else "not clearly different from"

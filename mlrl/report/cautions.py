@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from mlrl.cohort.small_cells import patient_count
 from mlrl.cohort.splits import FOLDS
 from mlrl.evaluation.intervals import Estimate
@@ -16,6 +18,7 @@ CALIBRATED_WITHIN = 1.2  # a ratio, for observed over expected and for the slope
 GROUP_CALIBRATED_WITHIN, GROUP_AUROC_WITHIN = 1.5, 0.05
 ENOUGH_EVENTS = 100  # the usual least for testing a model, and no more than enough for training one
 MOST_GROUPS_NAMED = 4
+MOSTLY_CENSORED = 0.5
 TOO_GOOD = 0.995  # an AUROC
 
 
@@ -23,11 +26,14 @@ def run_cautions(results: Sequence[Result]) -> list[str]:
     """The sentences that must stand beside the figures of these runs, wherever they are shown."""
     unconverged = sorted({name for result in results for name in _unconverged(result)})
     is_final = all(result["fold"] == "none" for result in results)
+    recalibration = (
+        "" if any(result["settings"].get("update") == "recalibrate" for result in results) else ", recalibration"
+    )
     notes = {
         "Synthetic data: these figures say nothing about real patients.": any(
             result["synthetic"] for result in results
         ),
-        "Smoke test: fewer than ten validation or test patients of one outcome, so no interval, recalibration or "
+        f"Smoke test: fewer than ten validation or test patients of one outcome, so no interval{recalibration} or "
         "ranking.": any(result["smoke_test"] for result in results),
         "Private: these figures may describe fewer than 11 patients, so their files are not to be shared.": any(
             result["private"] for result in results
@@ -70,7 +76,9 @@ def report_cautions(comparison: Comparison) -> list[str]:
     notes = dict.fromkeys(note for row in comparison.rows for note in row.cohort["notes"])
     of_test = [*_of_the_test(lead), *_of_calibration(lead), *_of_groups(comparison)] if lead.has_estimates else []
     found = [*comparison_cautions(comparison), *_of_training(lead), *of_test, *notes]
-    if lead.has_estimates and not lead.first.get("external"):
+    if lead.has_estimates and lead.horizons:
+        found += _of_censoring(lead)
+    if lead.split == "test" and not (lead.smoke_test or lead.first.get("external")):
         found.append("The test patients come from the same source as the training patients. Validate it elsewhere too.")
     return found
 
@@ -82,7 +90,9 @@ def _unconverged(result: Result) -> list[str]:
 
 
 def _of_training(row: Row) -> Iterator[str]:
-    if row.first.get("external") or row.is_clinical_score or not row.cohort["sizes"]:
+    if row.first.get("external") or row.is_clinical_score or row.ranks_diagnoses or not row.cohort["sizes"]:
+        return
+    if "init" in row.first["settings"]:  # which has learned from other events too
         return
     events, predictors = row.cohort["sizes"]["train"]["positives"], row.cohort["predictors"]
     if events < max(ENOUGH_EVENTS, predictors):
@@ -99,6 +109,15 @@ def _of_the_test(row: Row) -> Iterator[str]:
         yield f"Few events: only {events} different test patients had the outcome, so figures are imprecise.{remedy}"
     if row.auroc and row.auroc.low <= 0.5:
         yield f"{row.label} cannot be told from chance, as the interval of its AUROC reaches down to 0.5 or less."
+
+
+def _of_censoring(row: Row) -> Iterator[str]:
+    followed = 1 / np.max(row.tested.weight)
+    if followed < MOSTLY_CENSORED:
+        yield (
+            f"Heavy censoring: the chance of being followed for all {row.horizons[-1]} days is {followed:.0%}. The "
+            "figures assume that those who left earlier were like those who stayed."
+        )
 
 
 def _of_calibration(row: Row) -> Iterator[str]:

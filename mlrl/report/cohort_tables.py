@@ -40,7 +40,12 @@ def end_text(cohort: CohortDescription) -> str:
 def cohort_counts(cohort: CohortDescription) -> dict[str, float]:
     counts: dict[str, float] = {"Patients read": cohort["patients"], "Visits read": cohort["visits"]}
     counts |= {label: cohort["table1"][key] for key, label in TABLE1.items() if key in cohort["table1"]}
-    return counts | {"Samples": cohort["samples"], "Positive samples": cohort["positives"]}
+    counts["Samples"] = cohort["samples"]
+    return counts | ({"Positive samples": cohort["positives"]} if has_label(cohort) else {})
+
+
+def has_label(cohort: CohortDescription) -> bool:
+    return cohort["target"] != "categories"
 
 
 def left_out_in_reading(cohort: CohortDescription) -> dict[str, int]:
@@ -73,7 +78,7 @@ def flow_of(cohort: CohortDescription) -> Flow:
             splits[SPLITS[name]] = [
                 f"{size['samples']:,} samples",
                 *patients,
-                f"{size['positives']:,} with the outcome",
+                *[f"{size['positives']:,} with the outcome"] * has_label(cohort),
             ]
     return Flow(boxes, left_out, splits)
 
@@ -99,9 +104,10 @@ def characteristics_table(cohort: CohortDescription, is_external: bool) -> pd.Da
     rows = [
         {"Characteristic": "Samples"} | {heading: f"{size['samples']:,}" for heading, size in sizes.items()},
         {"Characteristic": "Patients"} | {heading: f"{size['patients']:,}" for heading, size in sizes.items()},
-        {"Characteristic": "With the outcome"}
-        | {heading: _count_text(size["positives"], size) for heading, size in sizes.items()},
     ]
+    if has_label(cohort):
+        positives = {heading: _count_text(size["positives"], size) for heading, size in sizes.items()}
+        rows.append({"Characteristic": "With the outcome"} | positives)
     for alike in grouped(shown, lambda row: row["heading"]):
         rows += [{"Characteristic": alike[0]["heading"]}] if alike[0]["heading"] else []
         rows += [{"Characteristic": row["name"]} | _cells(row, cohort, columns) for row in alike]

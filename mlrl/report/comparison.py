@@ -10,8 +10,10 @@ import pandas as pd
 from mlrl.errors import MlrlError
 from mlrl.evaluation.curves import Curve
 from mlrl.evaluation.intervals import Estimate, JointAuroc, Scores
+from mlrl.evaluation.rankings import RECALLS
+from mlrl.evaluation.tested import weights_in
 from mlrl.report.rows import Row, grouped, mean_auroc
-from mlrl.report.runs import Run
+from mlrl.report.runs import Run, RunKey
 from mlrl.results import CohortDescription, Result, experiment_key
 
 METRICS = {
@@ -23,6 +25,8 @@ METRICS = {
     "specificity": "Specificity",
     "f1": "F1",
     "brier": "Brier",
+    "concordance": "Concordance",
+    **RECALLS,
 }
 # The keys whose defaults a model chooses.
 MODEL_OWN = ("model.", "optimizer.", "data.detail", "data.code_level", "data.clinical_score")
@@ -65,6 +69,12 @@ class Comparison:
         return self.rows[0].cohort
 
     @property
+    def with_earlier_models(self) -> list[Row]:
+        """The rows, each followed by any model that it started from."""
+        rows = [one for row in self.rows for one in (row, row.before) if one]
+        return [alike[0] for alike in grouped(rows, lambda row: row.label)]
+
+    @property
     def same_features(self) -> bool:
         """Clinical scores aside, each of which has its own."""
         return len({tuple(row.cohort["features"]) for row in self.rows if not row.is_clinical_score}) <= 1
@@ -85,7 +95,7 @@ class Comparison:
         if len(self.rows) == 1:
             return ""
         where = "on these very patients, which flatters it a little" if self.is_external else "in validation"
-        return f"The report is about {self.lead.label}, which had the best AUROC {where}."
+        return f"The report is about {self.lead.label}, which had the best {in_a_sentence(self.lead.headline)} {where}."
 
     @property
     def is_external(self) -> bool:
@@ -95,13 +105,16 @@ class Comparison:
     def title(self) -> str:
         outcome = self.cohort["outcome"] or f"the outcome of task={self.rows[0].first['task']}"
         study = "development and internal validation" if self.rows[0].split == "test" else "development"
+        if all("init" in row.first["settings"] for row in self.rows):
+            study = study.replace("development", "update")
         models = "a model" if len(self.rows) == 1 else f"{len(self.rows)} models"
         return f"Predicting {outcome}: {'external validation' if self.is_external else study} of {models}"
 
     @property
     def differences(self) -> list[Difference]:
-        """Each row against its reference, then `of_the_lead`, then each row against each outside score."""
-        found = [
+        """Each row against the model that it started from and its reference, `of_the_lead`, and outside scores."""
+        found = [Difference(row.label, row.before.label, row.gain) for row in self.rows if row.before and row.gain]
+        found += [
             Difference(row.label, row.reference.label, row.difference)
             for row in self.rows
             if row.reference and row.difference and not (row.is_clinical_score and row.reference is self.lead)
@@ -109,9 +122,13 @@ class Comparison:
         return [*found, *self.of_the_lead, *(one for score in self.outside for one in score.differences)]
 
 
+def in_a_sentence(metric: str) -> str:
+    return METRICS[metric].replace("Recall", "recall")
+
+
 def _lead_of(rows: list[Row]) -> Row:
     by_label = sorted(rows, key=lambda row: row.label)  # so that no test figure breaks a tie
-    return max(by_label, key=lambda row: (not row.smoke_test, row.validation_auroc))
+    return max(by_label, key=lambda row: (not row.smoke_test, row.validation_score))
 
 
 def _own_interval(result: Result) -> list[float]:
@@ -130,10 +147,36 @@ def compare(runs: list[Run], reference: str | None = None) -> list[Comparison]:
         _label(rows)
         rows.sort(key=lambda row: row.label)
         of_the_lead = _estimate([row for row in rows if row.has_estimates], reference)
+        _pair_with_earlier_models(rows)
         if not any(row.smoke_test for row in rows):
-            rows.sort(key=lambda row: -row.mean("auroc"))
+            rows.sort(key=lambda row: -row.mean(row.headline))
         comparisons.append(Comparison(rows, of_the_lead))
     return comparisons
+
+
+def _pair_with_earlier_models(rows: list[Row]) -> None:
+    updated = [row for row in rows if "before" in row.first]
+    several = len({row.first["settings"]["init"] for row in updated}) > 1
+    for row in updated:
+        which = f" init={row.first['settings']['init']}" * several
+        row.before = Row(_each_once([run.before for run in row.runs]), f"{row.first['model']}{which} before the update")
+        if row.has_estimates:
+            joint, position = _joint([*row.runs, *row.before.runs])
+            row.gain = joint.mean(row.folds(position), row.before.folds(position))
+            _estimate([row.before], None)
+
+
+def _joint(runs: list[Run]) -> tuple[JointAuroc, dict[RunKey, int]]:
+    """Their AUROCs under the same resamples, and each one's position among those by its key."""
+    predictions = [run.test_predictions for run in runs]
+    patients = pd.Index(pd.concat([table["patient_id"] for table in predictions]).unique()).sort_values()
+    scores = [
+        Scores(
+            patients.get_indexer(t["patient_id"]), t["label"].to_numpy(bool), t["probability"].to_numpy(), weights_in(t)
+        )
+        for t in predictions
+    ]
+    return JointAuroc(scores), {run.key: index for index, run in enumerate(runs)}
 
 
 def _what_is_compared(run: Run) -> Hashable:
@@ -180,15 +223,7 @@ def _estimate(rows: list[Row], reference: str | None) -> list[Difference]:
         rows[0].auroc = Estimate(rows[0].mean("auroc"), *_own_interval(rows[0].first))
     if len(runs) <= 1:
         return []
-    predictions = [run.test_predictions for run in runs]
-    patients = pd.Index(pd.concat([table["patient_id"] for table in predictions]).unique()).sort_values()
-    joint = JointAuroc(
-        [
-            Scores(patients.get_indexer(t["patient_id"]), t["label"].to_numpy(bool), t["probability"].to_numpy())
-            for t in predictions
-        ]
-    )
-    position = {run.folder: index for index, run in enumerate(runs)}
+    joint, position = _joint(runs)
 
     def difference(row: Row, other: Row) -> Estimate | None:
         """In the folds that both have."""

@@ -4,11 +4,13 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from mlrl.evaluation.rankings import BASELINES, RECALLS
+from mlrl.report import rankings
 from mlrl.report.cautions import CALIBRATED_WITHIN, comparison_cautions, run_cautions
-from mlrl.report.cohort_tables import cohort_counts, counts_table, end_text, left_out_in_reading
-from mlrl.report.comparison import Comparison
-from mlrl.report.tables import differences_table, performance_table, result_table
-from mlrl.results import CohortDescription, Result
+from mlrl.report.cohort_tables import cohort_counts, counts_table, end_text, has_label, left_out_in_reading
+from mlrl.report.comparison import Comparison, in_a_sentence
+from mlrl.report.tables import differences_table, horizon_table, performance_table, result_table
+from mlrl.results import CohortDescription, Result, headline
 
 MOST_COLUMNS_NAMED = 30
 
@@ -57,10 +59,14 @@ def inputs_text(features: Sequence[str], unread_features: list[str], unused_colu
     return text
 
 
+def samples_text(cohort: CohortDescription) -> str:
+    return f"{cohort['samples']:,} samples" + f", {cohort['positives']:,} of them positive" * has_label(cohort)
+
+
 def cohort_text(cohort: CohortDescription, table1: bool) -> str:
     size = (
         f"{cohort['patients']:,} {'synthetic ' if cohort['synthetic'] else ''}patients and {cohort['visits']:,} visits "
-        f"give {cohort['samples']:,} samples, {cohort['positives']:,} of them positive."
+        f"give {samples_text(cohort)}."
     )
     lines = [
         cohort["task"],
@@ -79,13 +85,34 @@ def cohort_text(cohort: CohortDescription, table1: bool) -> str:
 
 def result_text(result: Result) -> str:
     epochs = f", best epoch {result['best_epoch']} of {result['epochs']}" if result["epochs"] else ""
-    heading = f"{result['model']}{epochs}, threshold {result['threshold']:.3f}"
-    calibration = [_calibration_text(result)] if result["test"] else []
+    figures, table = result["test"] or result["val"] or {}, result_table(result)
+    heading, details = f"{result['model']}{epochs}", []
+    if "baselines" in figures:
+        for name, own in figures["baselines"].items():
+            table[BASELINES[name].removeprefix("the ").capitalize()] = [
+                f"{own[key]:.3f}" for key in RECALLS if key in own
+            ]
+    else:
+        heading += f", threshold {result['threshold']:.3f}"
+        details += [_calibration_text(result)] if result["test"] else []
+    if "horizons" in figures:
+        heading += f", at {list(figures['horizons'])[-1]} days"
+        details.append(table_text(horizon_table(result)))
+    details += [_before_text(result)] if "before" in result else []
     members = [
         f"Member {member['member']}: weight {member['weight']:.2f}, out-of-fold AUROC {member['auroc']:.3f}."
         for member in result.get("members", [])
     ]
-    return "\n".join(["", heading, table_text(result_table(result)), *members, *calibration, *run_cautions([result])])
+    return "\n".join(["", heading, table_text(table), *members, *details, *run_cautions([result])])
+
+
+def _before_text(result: Result) -> str:
+    before = result["before"]
+    figures = before["test"] or before["val"]
+    parts = [f"{in_a_sentence(name)} {figures[name]:.3f}" for name in (headline(figures), "brier") if name in figures]
+    if "test_calibration" in before:
+        parts.append(f"observed over expected {before['test_calibration']['observed_over_expected']:.2f}")
+    return f"Before the update, on the {'test' if before['test'] else 'validation'} patients: {', '.join(parts)}."
 
 
 def _calibration_text(result: Result) -> str:
@@ -98,17 +125,17 @@ def _calibration_text(result: Result) -> str:
 
 def job_line(name: str, result: Result) -> str:
     assert result["val"], "a sweep's job is validated"
-    return f"{name}: validation AUROC {result['val']['auroc']:.3f} after {result['training_seconds']:.0f} s"
+    metric, seconds = headline(result["val"]), result["training_seconds"]
+    return f"{name}: validation {in_a_sentence(metric)} {result['val'][metric]:.3f} after {seconds:.0f} s"
 
 
 def comparison_text(comparison: Comparison) -> str:
-    parts = [
-        "",
-        comparison.title,
-        comparison.cohort["task"],
-        table_text(performance_table(comparison, ("auroc", "auprc", "f1", "brier"))),
-    ]
-    differences = differences_table(comparison)
+    if comparison.lead.ranks_diagnoses:
+        performance, differences = rankings.performance_table(comparison), rankings.differences_table(comparison)
+    else:
+        performance = performance_table(comparison, ("auroc", "auprc", "f1", "brier", "concordance"))
+        differences = differences_table(comparison)
+    parts = ["", comparison.title, comparison.cohort["task"], table_text(performance)]
     if len(differences):
         parts += ["", table_text(differences)]
     return "\n".join([*parts, *comparison.outside_notes, *comparison_cautions(comparison)])

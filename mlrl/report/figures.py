@@ -136,6 +136,29 @@ def calibration_figure(tested: Tested) -> Figure:
     return figure
 
 
+def incidence_figure(curves: pd.DataFrame) -> Figure | None:
+    """From `observed_curves`."""
+    if not len(curves):
+        return None
+    figure, axes = _plot("Days", "Have had the outcome")
+    for (group, own), colour in zip(curves.groupby("group", sort=False), COLOURS, strict=False):
+        seen, predicted = own.dropna(subset="observed"), own.dropna(subset="predicted")
+        axes.plot(
+            [0, *seen["day"]],
+            [0, *seen["observed"]],
+            color=colour,
+            label=group,
+            linewidth=1.3,
+            marker=".",
+            markersize=3,
+        )
+        axes.plot(predicted["day"], predicted["predicted"], "o", color=colour, markerfacecolor="none")
+    axes.yaxis.set_major_formatter(PERCENT)
+    axes.set(xlim=0, ylim=0)
+    axes.legend(reverse=True)
+    return figure
+
+
 def flow_figure(flow: Flow) -> Figure:
     """The page's diagram, for a paper. Lengths on its vertical axis are in lines of text."""
     texts = ["\n".join(textwrap.fill(line, 62) for line in ["Left out", *lines]) for lines in flow.left_out]

@@ -5,7 +5,7 @@ import pandas as pd
 from mlrl.cohort.splits import DRAWN_FOR_VALIDATION
 from mlrl.evaluation.intervals import RESAMPLES
 from mlrl.report.answer import threshold_text
-from mlrl.report.cohort_tables import end_text
+from mlrl.report.cohort_tables import end_text, has_label
 from mlrl.report.comparison import Comparison
 from mlrl.report.rows import Row, grouped
 from mlrl.report.text import counted
@@ -46,7 +46,9 @@ def methods(comparison: Comparison) -> dict[str, str]:
     """Paragraphs by their subject. Where rows differ, they describe the leading one, and the settings give the rest."""
     lead = comparison.lead
     paragraphs = {"Data": f"{_data(lead)} {_split(lead)}", "Predictors": _predictors(lead)}
-    paragraphs["Models"] = _applied(lead) if lead.first.get("external") else f"{_models(comparison)} {_output(lead)}"
+    paragraphs["Models"] = (
+        _applied(lead) if lead.first.get("external") else f"{_models(comparison)} {_output(lead)}".strip()
+    )
     paragraphs["Models"] = f"{paragraphs['Models']} {comparison.why_it_leads}".strip()
     return paragraphs | {"Evaluation": _evaluation(comparison)}
 
@@ -82,11 +84,11 @@ def _effective_settings(row: Row) -> dict[str, str]:
 def _data(row: Row) -> str:
     cohort, source = row.cohort, SOURCES.get(row.first["data"], f"data={row.first['data']}")
     years = " to ".join(map(str, dict.fromkeys(cohort["years"] or [])))
+    positives = f", {cohort['positives']:,} of them with the outcome" * has_label(cohort)
     sentences = [
         f"We read {cohort['patients']:,} patients with {cohort['visits']:,} visits from {source}.",
         f"We asked: {cohort['task']}",
-        f"This gave {cohort['samples']:,} samples{' from ' + years if years else ''}, {cohort['positives']:,} of them "
-        "with the outcome.",
+        f"This gave {cohort['samples']:,} samples{' from ' + years if years else ''}{positives}.",
         end_text(cohort),
     ]
     return " ".join(filter(None, sentences))
@@ -113,9 +115,18 @@ def _split(row: Row) -> str:
             how += f"{which} was {tested}, while the next validated and the other eight trained."
     names = {"train": "training", "val": "validation", "test": "test"}
     splits = {name: size for name, size in row.cohort["splits"].items() if size["samples"]}
-    sizes = [f"{size['samples']:,} {names[name]} ({size['positives']:,})" for name, size in splits.items()]
+    labelled = has_label(row.cohort)
+    sizes = [
+        f"{size['samples']:,} {names[name]}" + f" ({size['positives']:,})" * labelled for name, size in splits.items()
+    ]
+    if "init" in settings and not settings.get("patients_are_new"):
+        how += (
+            " This was then changed as far as needed for the earlier model: no patient that it had learned from was "
+            "tested, and none that it was trained on validated."
+        )
     which = f"In fold {row.first['fold']} there" if len(folds) > 1 else "There"
-    return f"{how} No patient was in two splits. {which} were {listed(sizes)} samples, with events in brackets."
+    events = ", with events in brackets" * labelled
+    return f"{how} No patient was in two splits. {which} were {listed(sizes)} samples{events}."
 
 
 def _predictors(row: Row) -> str:
@@ -127,7 +138,8 @@ def _predictors(row: Row) -> str:
         text += f" ICD codes were read {CODE_LEVELS[settings['data.code_level']]}{mapped}."
     text += " Nothing that became known after a sample's time was read."
     if not row.is_clinical_score:
-        text += " The vocabulary of codes and the scaling of numbers were fitted on training patients alone."
+        earlier = ", this study's or the earlier model's" * _is_updated(row)
+        text += f" The vocabulary of codes and the scaling of numbers were fitted on training patients alone{earlier}."
     missing = (
         " An absent code counted as not recorded, and an absent number as missing. No value was estimated from others."
     )
@@ -137,7 +149,12 @@ def _predictors(row: Row) -> str:
 def _models(comparison: Comparison) -> str:
     by_model = [rows[0] for rows in grouped(comparison.rows, lambda row: row.first["model"])]
     described = [f"{row.first['model']} ({_description(row)})" for row in by_model]
-    sentences = [f"We fitted {listed(described)}."]
+    sentences = [f"We fitted {listed(described)}.", *map(_update, filter(_is_updated, comparison.rows))]
+    if comparison.lead.horizons:
+        sentences.append(
+            "Time was cut into short intervals, each with a hazard of the outcome and, where death competes, one of "
+            "death. A censored sample counted for as long as it was followed. Risks are cumulative incidences."
+        )
     if any("members" in row.first for row in by_model):
         sentences.append("An ensemble's weights, calibration, threshold and validation figures are out of fold.")
     if any(row.is_clinical_score and row.first["model"] != "age_sex" for row in by_model):
@@ -147,6 +164,18 @@ def _models(comparison: Comparison) -> str:
     if all(map(is_described, comparison.rows)):
         sentences.append("No resampling or weighting was used against class imbalance.")
     return " ".join(sentences)
+
+
+def _is_updated(row: Row) -> bool:
+    return "init" in row.first["settings"]
+
+
+def _update(row: Row) -> str:
+    if row.first["settings"]["update"] == "recalibrate":
+        how = "and only its calibration and threshold were fitted again"
+    else:
+        how = "and was trained further, with ICD-10 codes that it lacked starting from their ICD-9 equivalents"
+    return f"{row.label} started from a saved model, {how}. That had been asked: {row.first['earlier_question']}"
 
 
 def _description(row: Row) -> str:
@@ -161,22 +190,28 @@ def _description(row: Row) -> str:
 
 def _output(row: Row) -> str:
     settings = row.first["settings"]
-    rule, is_calibrated = str(settings["threshold"]), settings["calibrate"] and not row.smoke_test
+    if row.ranks_diagnoses:
+        return ""
+    is_pooled = settings.get("update") == "recalibrate"
+    rule, is_calibrated = str(settings["threshold"]), settings["calibrate"] and (is_pooled or not row.smoke_test)
     chosen = "was set beforehand"
     if rule == "prevalence":
         chosen = "flags as many validation samples as had the outcome, and any more that tie at that risk"
     elif rule.startswith("sensitivity:"):
         chosen = f"gives a sensitivity of at least {float(rule.partition(':')[2]):.0%} on validation"
     scaled = "recalibrated on validation by Platt scaling" if is_calibrated else "not recalibrated"
-    return f"Risks were {scaled}. The threshold, a risk of {threshold_text(row)} for {row.label}, {chosen}."
+    which = f" at {row.horizons[-1]} days" if row.horizons else ""
+    pooled = " Here, the training patients that the model had not been trained on counted as validation." * is_pooled
+    return (
+        f"Risks were {scaled}. The threshold{which}, a risk of {threshold_text(row)} for {row.label}, {chosen}.{pooled}"
+    )
 
 
 def _applied(row: Row) -> str:
     kind = MODELS.get(row.first["model"])
-    return (
-        f"We applied a saved {row.first['model']} model{f', {kind},' if kind else ''} with no update. It kept its own "
-        f"calibration and its threshold, a risk of {threshold_text(row)}."
-    )
+    kept = f" It kept its own calibration and its threshold, a risk of {threshold_text(row)}."
+    applied = f"We applied a saved {row.first['model']} model{f', {kind},' if kind else ''} with no update."
+    return applied if row.ranks_diagnoses else applied + kept
 
 
 def _evaluation(comparison: Comparison) -> str:
@@ -188,6 +223,18 @@ def _evaluation(comparison: Comparison) -> str:
             "intercept and a spline curve) and results at thresholds, overall and by group. Intervals are 95%. Those "
             f"of the main figures and of paired differences come from {RESAMPLES:,} resamples of patients, and the "
             "others from variances clustered by patient."
+        )
+    if lead.horizons:
+        sentences.append(
+            "At each horizon, samples were weighted by the inverse of the Kaplan-Meier probability of not being "
+            "censored, and intervals take those weights as given. Concordance is Uno's index up to the last horizon. "
+            "A patient who died without the outcome counted as never having it."
+        )
+    if lead.ranks_diagnoses:
+        sentences.append(
+            "We report recall at 10, 20 and 30 of all of the next visit's categories, and of those new to the patient. "
+            "One baseline ranks categories by their frequency in training. The other puts the patient's own first, by "
+            "how often and how lately they were recorded. Intervals are 95%, from variances clustered by patient."
         )
     if len(lead.runs) > 1:
         sentences.append(f"Figures for {lead.label} rest on {counted(len(lead.runs), 'run')}.")

@@ -15,6 +15,7 @@ from mlrl.config import SMALLEST_GROUP
 from mlrl.errors import EncodingError, MlrlError
 from mlrl.evaluation.curves import curves
 from mlrl.evaluation.intervals import JointAuroc, Scores
+from mlrl.evaluation.tested import weights_in
 from mlrl.report.comparison import Comparison, Difference, OutsideScore
 from mlrl.report.rows import Row, mean_auroc
 from mlrl.report.runs import Run
@@ -146,20 +147,21 @@ def _with_scores(comparison: Comparison, file: ScoreFile) -> Comparison:
 def _paired(name: str, values: dict[str, Array], rows: list[Row], lead: Row, patients: pd.Index) -> OutsideScore | None:
     """The score beside each row, on the samples that have it. `values` are by `_tested`."""
 
-    def known(run: Run, as_score: bool) -> tuple[Array, Array, Array]:
+    def known(run: Run, as_score: bool) -> tuple[Array, Array, Array, Array]:
         table, score = run.test_predictions, values[_tested(run)]
         has, ranked = ~np.isnan(score), score if as_score else table["probability"].to_numpy()
-        return patients.get_indexer(table["patient_id"])[has], table["label"].to_numpy(bool)[has], ranked[has]
+        patient, weight = patients.get_indexer(table["patient_id"]), np.broadcast_to(weights_in(table), has.shape)
+        return patient[has], table["label"].to_numpy(bool)[has], ranked[has], weight[has]
 
     runs = [run for row in rows for run in row.runs]
     by_fold = {run.result["split_fingerprint"]: run for run in runs}
     entries = [Scores(*known(run, False)) for run in runs] + [Scores(*known(run, True)) for run in by_fold.values()]
     own = [known(run, True) for run in {_tested(run): run for run in lead.runs}.values()]
-    patient, label, score = map(np.concatenate, zip(*own, strict=True))
+    patient, label, score, weight = map(np.concatenate, zip(*own, strict=True))
     if min(entry.rarer_patients for entry in entries) < 2 or rarer_patients(label, patient) < SMALLEST_GROUP:
         return None
 
-    joint, position = JointAuroc(entries), {run.folder: number for number, run in enumerate(runs)}
+    joint, position = JointAuroc(entries), {run.key: number for number, run in enumerate(runs)}
     of_score = {fold: [len(runs) + number] for number, fold in enumerate(by_fold)}
     of_leads_folds = {fold: of_score[fold] for fold in lead.folds(position)}
     observed = [entries[entry].observed(0)["auprc"] for (entry,) in of_leads_folds.values()]
@@ -169,7 +171,7 @@ def _paired(name: str, values: dict[str, Array], rows: list[Row], lead: Row, pat
         samples=len(label),
         auroc=mean_auroc(joint, of_leads_folds),
         auprc=float(np.mean(observed)),
-        curves={key: curve for key, curve in curves(label, rank, net_benefit=False).items() if key != "calibration"},
+        curves={key: curve for key, curve in curves(label, rank, False, weight=weight).items() if key != "calibration"},
         differences=[Difference(row.label, name, joint.mean(row.folds(position), of_score)) for row in rows],
     )
 

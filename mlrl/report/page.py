@@ -10,7 +10,7 @@ import pandas as pd
 
 from mlrl.files import locked, read_table, write_table, write_text
 from mlrl.outputs import REPORT_OUTPUTS, check_outputs, refuse_to_overwrite
-from mlrl.report import figures, tables
+from mlrl.report import figures, rankings, tables
 from mlrl.report.answer import answer
 from mlrl.report.cautions import report_cautions
 from mlrl.report.comparison import Comparison, compare
@@ -38,7 +38,12 @@ class Chapter:
 
     @classmethod
     def of(cls, comparison: Comparison, probes: pd.DataFrame | None) -> Self:
-        opening = comparison.title, comparison.cohort["task"], answer(comparison), report_cautions(comparison)
+        opening = (
+            comparison.title,
+            comparison.cohort["task"],
+            (rankings.answer if comparison.lead.ranks_diagnoses else answer)(comparison),
+            report_cautions(comparison),
+        )
         return cls(*opening, sections_of(comparison, probes))
 
 

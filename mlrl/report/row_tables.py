@@ -27,7 +27,7 @@ TRENDS = {1: "higher values raise the risk", -1: "higher values lower the risk",
 
 def calibration_table(rows: Sequence[Row]) -> pd.DataFrame:
     def cells(row: Row) -> dict[str, str]:
-        error = calibration_error(row.tested.label, row.tested.probability, len(row.tested.once))
+        error = calibration_error(row.tested.label, row.tested.probability, len(row.tested.once), row.tested.weight)
         measures = {heading: estimate_text(row.calibration.get(name), ".2f") for name, heading in CALIBRATION.items()}
         return {"Model": row.label, **measures, "Mean error": f"{error:.3f}"}
 

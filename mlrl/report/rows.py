@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -15,8 +14,8 @@ from mlrl.evaluation.intervals import Estimate, JointAuroc
 from mlrl.evaluation.subgroups import GroupResult, group_results
 from mlrl.evaluation.tested import Tested
 from mlrl.registry import CLINICAL_SCORES
-from mlrl.report.runs import Run
-from mlrl.results import CohortDescription, Metrics, Result
+from mlrl.report.runs import Run, RunKey
+from mlrl.results import CohortDescription, Metrics, Result, headline
 
 
 @dataclass(eq=False)
@@ -26,6 +25,8 @@ class Row:
     auroc: Estimate | None = None
     difference: Estimate | None = None  # of AUROC, from `reference`
     reference: Row | None = field(default=None, repr=False)
+    before: Row | None = None  # the model that its runs started from
+    gain: Estimate | None = None  # of AUROC, over that
 
     @property
     def first(self) -> Result:
@@ -44,9 +45,24 @@ class Row:
         return any(run.result["smoke_test"] for run in self.runs)
 
     @property
+    def headline(self) -> str:
+        return headline(_final_metrics(self.first))
+
+    @property
+    def ranks_diagnoses(self) -> bool:
+        return self.headline != "auroc"
+
+    @property
+    def horizons(self) -> list[int]:
+        return list(map(int, _final_metrics(self.first).get("horizons", [])))
+
+    @property
     def has_estimates(self) -> bool:
-        """Whether it was tested on enough patients for intervals."""
-        return self.split == "test" and not self.smoke_test
+        """Whether it gives risks, and was tested on enough patients for intervals."""
+        return self.split == "test" and not self.smoke_test and not self.ranks_diagnoses
+
+    def has(self, metric: str) -> bool:
+        return all(metric in _final_metrics(run.result) for run in self.runs)
 
     @property
     def has_folds(self) -> bool:
@@ -69,14 +85,14 @@ class Row:
         return float(np.std(self.values(metric), ddof=1)) if len(self.runs) > 1 else None
 
     @property
-    def validation_auroc(self) -> float:
-        """An external validation has only its own."""
-        return float(np.mean([(run.result["val"] or _final_metrics(run.result))["auroc"] for run in self.runs]))
+    def validation_score(self) -> float:
+        """Its `headline` metric there. An external validation has only its own."""
+        return float(np.mean([(run.result["val"] or _final_metrics(run.result))[self.headline] for run in self.runs]))
 
-    def folds(self, position: Mapping[Path, int]) -> dict[str, list[int]]:
-        """For each fold, the `position` of each of its runs' folders."""
+    def folds(self, position: Mapping[RunKey, int]) -> dict[str, list[int]]:
+        """For each fold, the `position` of each of its runs' keys."""
         seeds = grouped(self.runs, lambda run: run.result["split_fingerprint"])
-        return {runs[0].result["split_fingerprint"]: [position[run.folder] for run in runs] for runs in seeds}
+        return {runs[0].result["split_fingerprint"]: [position[run.key] for run in runs] for runs in seeds}
 
     @property
     def test_sets(self) -> dict[str, list[Run]]:
@@ -91,6 +107,12 @@ class Row:
         repeats = [(repeat, runs[repeat % len(runs)]) for repeat in range(max(map(len, sets))) for runs in sets]
         tables = [run.test_predictions.assign(threshold=run.result["threshold"], repeat=n) for n, run in repeats]
         return pd.concat(tables, ignore_index=True, join="inner")
+
+    def by_sample[Table: (pd.Series, pd.DataFrame)](self, values: Table) -> Table:
+        """From values for the rows of `predictions` to each sample's mean over seeds, indexed to pair with others."""
+        return values.groupby(
+            [self.predictions[key] for key in ("patient_id", "visit_id", "time")], dropna=False
+        ).mean()
 
     @cached_property
     def tested(self) -> Tested:

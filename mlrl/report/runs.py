@@ -1,24 +1,55 @@
 """Finding the finished runs below a folder."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any, Self
 
 import pandas as pd
 import pyarrow as pa
 
 from mlrl.config import FAILURE_FILE, RESULT_FILE, RUN_FILE
 from mlrl.errors import MlrlError
+from mlrl.evaluation.tested import known_at_horizon
 from mlrl.files import read_json, read_table
 from mlrl.outputs import is_ours
 from mlrl.results import CohortDescription, Result
 from mlrl.stored import read_cohort, read_result
+
+RunKey = tuple[Path, bool]
 
 
 @dataclass(frozen=True)
 class Run:
     folder: Path
     result: Result
+    is_before: bool = False  # whether this stands for the model that the run started from
+    horizon: int | None = None  # whose figures it has in place of the last one's
+
+    @property
+    def key(self) -> RunKey:
+        return self.folder, self.is_before
+
+    @property
+    def before(self) -> Self:
+        """The model that it started from, as a run of its own. `result` must have one."""
+        untrained: Any = {"epochs": 0, "best_epoch": 0, "training_seconds": 0, "converged": True, "seed": 0}
+        return replace(self, result=self.result | untrained | self.result["before"], is_before=True)
+
+    def at(self, horizon: int) -> Self:
+        """As if it had asked about that horizon alone."""
+
+        def narrowed(figures: Any) -> Any:
+            parts = {key: figures[key] and figures[key]["horizons"][str(horizon)] for key in ("val", "test", "test_ci")}
+            return figures | parts | {"threshold": (parts["test"] or parts["val"])["threshold"]}
+
+        result = narrowed(self.result)
+        result["smoke_test"] = result["smoke_test"] or bool(result["test"] and not result["test_ci"])
+        return replace(
+            self,
+            result=result | ({"before": narrowed(result["before"])} if "before" in result else {}),
+            horizon=horizon,
+        )
 
     def cohort(self) -> CohortDescription:
         return read_cohort(self.folder)
@@ -30,10 +61,17 @@ class Run:
         columns = ["epoch", "train_loss", "val_loss", "val_auroc"]
         return read_table(self.folder / "curves.csv", columns).dropna(subset="val_auroc")
 
+    def test_rows(self) -> pd.DataFrame:
+        """Of its predictions, at every horizon."""
+        name = "predictions_before.parquet" if self.is_before else "predictions.parquet"
+        own = ["label", "probability"] if "auroc" in (self.result["test"] or {}) else []
+        predictions = read_table(self.folder / name, ["patient_id", "split", *own])
+        return predictions[predictions["split"] == "test"]
+
     @cached_property
     def test_predictions(self) -> pd.DataFrame:
-        predictions = read_table(self.folder / "predictions.parquet", ["patient_id", "split", "label", "probability"])
-        return predictions[predictions["split"] == "test"]
+        """One row for each test sample whose outcome is known."""
+        return known_at_horizon(self.test_rows(), self.horizon)
 
     def patients(self) -> pa.StringArray:
         """The ids of all whom it has split. An external validation knows only those whom it tested."""

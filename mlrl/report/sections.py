@@ -6,7 +6,7 @@ from functools import cached_property
 import pandas as pd
 from matplotlib.figure import Figure
 
-from mlrl.report import cohort_tables, figures, paper, row_tables, tables
+from mlrl.report import cohort_tables, figures, horizons, paper, rankings, row_tables, tables, updates
 from mlrl.report.cohort_tables import Flow, counts_table
 from mlrl.report.comparison import METRICS, Comparison
 from mlrl.report.group_counts import shown_groups
@@ -48,10 +48,20 @@ class Section:
 def sections_of(comparison: Comparison, probes: pd.DataFrame | None) -> list[Section]:
     """In the order of the page. `probes` has the comparison's rows of probes.csv."""
     lead = comparison.lead
-    found = [_performance(comparison), _differences(comparison), *_beside_the_paper(comparison, probes)]
+    if lead.ranks_diagnoses:
+        found = _of_rankings(comparison)
+    else:
+        found = [_performance(comparison), _differences(comparison), *_beside_the_paper(comparison, probes)]
     if lead.has_estimates:
         rows = [lead, *(row for row in comparison.rows if row.has_estimates and row is not lead)]
-        found += [_calibration(rows), _thresholds(rows), _groups(rows, comparison)]
+        earlier = [row for row in comparison.with_earlier_models if row not in comparison.rows and row.has_estimates]
+        found += [_by_horizon(comparison)] if lead.horizons else []
+        found += [
+            _update(rows),
+            _calibration([lead, *earlier, *rows[1:]]),
+            _thresholds(rows),
+            _groups(rows, comparison),
+        ]
     found += [_predictors(lead), _flow(comparison), _characteristics(comparison), _training(comparison)]
     found += [_representations(comparison, probes)] if probes is not None else []
     found.append(
@@ -68,7 +78,7 @@ def _unanswered(comparison: Comparison) -> set[str]:
     """The items of TRIPOD+AI whose section is there, but has nothing on them for these runs."""
     lead, sizes = comparison.lead, comparison.describing.cohort["sizes"]
     lacking = {
-        ("12e", "23a"): not lead.has_estimates,
+        ("12e", "23a"): lead.split != "test" or lead.smoke_test,
         ("11", "12b", "12c", "13"): not all(map(is_described, comparison.rows)),
         ("13",): comparison.is_external,
         ("16", "20b", "20c"): not comparison.describing.cohort["characteristics"],
@@ -86,6 +96,7 @@ def _performance(comparison: Comparison) -> Section:
     sentences = [
         f"On the {'test' if lead.split == 'test' else 'validation'} patients.",
         comparison.why_it_leads,
+        horizons.WHICH_ONE.format(*lead.horizons[-1:]) if lead.horizons else "",
         "AUROC is the chance that a sample with the outcome has a higher risk than one without.",
         "Accuracy to F1 are at each model's own threshold.",
         "Several runs give their mean ± standard deviation." * any(len(row.runs) > 1 for row in rows),
@@ -93,6 +104,47 @@ def _performance(comparison: Comparison) -> Section:
     ]
     curves = {key: (caption, figures.curve_figure(rows, key, comparison.outside)) for key, caption in CURVES.items()}
     return Section("performance", f"Performance{number}", " ".join(filter(None, sentences)), shown, dict(curves))
+
+
+def _of_rankings(comparison: Comparison) -> list[Section]:
+    lead = comparison.lead
+    note = (
+        f"On the {'test' if lead.split == 'test' else 'validation'} patients. {comparison.why_it_leads} Recall at 10 "
+        "is the share of the next visit's categories that are among the ten ranked highest, averaged over samples. New "
+        "ones are those that the patient has never had, ranked among all such."
+    )
+    paired = "On the same samples, with 95% intervals. One that holds zero cannot tell the two apart."
+    return [
+        Section("performance", "Performance", note, {"performance": rankings.performance_table(comparison)}),
+        Section("differences", "Paired differences", paired, {"differences": rankings.differences_table(comparison)}),
+    ]
+
+
+def _by_horizon(comparison: Comparison) -> Section:
+    lead, each = comparison.lead, horizons.comparisons_by_horizon(comparison)
+    curves = horizons.observed_curves(lead)
+    plots = {"observed_curves": (f"{lead.label}: observed by risk group", figures.incidence_figure(curves))}
+    for horizon, own in list(each.items())[:-1][:MOST_CALIBRATION_PLOTS]:
+        for row in (row for row in own.rows if row.label == lead.label and row.has_estimates):
+            plots[f"calibration_at_{horizon}"] = (
+                f"Calibration at {horizon} days",
+                figures.calibration_figure(row.tested),
+            )
+    note = (
+        "Brackets hold 95% intervals. In the first figure, lines are the share of each risk group that had the outcome "
+        "by then, allowing for censoring and for death, and rings are the group's mean predicted risk. A line has a "
+        "point only where 11 more patients have had the outcome."
+    )
+    shown = {"horizons": horizons.performance_table(each), "horizon_differences": horizons.differences_table(each)}
+    return Section("horizons", "By horizon", note, shown, dict(plots), numbers={"observed_curves": curves})
+
+
+def _update(rows: list[Row]) -> Section:
+    note = (
+        "Each model as it was, with its own calibration and threshold, and after the update. Both are tested on the "
+        "same patients, whom neither has learned from. Brackets hold 95% intervals. A lower Brier score is better."
+    )
+    return Section("update", "Before and after the update", note, {"update": updates.update_table(rows)})
 
 
 def _differences(comparison: Comparison) -> Section:

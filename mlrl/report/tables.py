@@ -17,7 +17,11 @@ SHARED_WITH_OUTSIDE_SCORES = ("data", "task", "split", "folds", "synthetic", "sm
 
 def performance_table(comparison: Comparison, metrics: tuple[str, ...] = tuple(METRICS)) -> pd.DataFrame:
     def cells(row: Row) -> dict[str, str]:
-        values = [(METRICS[metric], with_spread(row.mean(metric), row.spread(metric))) for metric in metrics]
+        values = [
+            (METRICS[metric], with_spread(row.mean(metric), row.spread(metric)))
+            for metric in metrics
+            if row.has(metric)
+        ]
         return dict(
             [
                 ("Model", row.label),
@@ -33,7 +37,9 @@ def performance_table(comparison: Comparison, metrics: tuple[str, ...] = tuple(M
         auroc = {"AUROC": f"{score.auroc.value:.3f}", "95% interval": interval(score.auroc)}
         return {"Model": score.name, "Runs": "outside", **auroc, "AUPRC": f"{score.auprc:.3f}"}
 
-    return pd.DataFrame([*map(cells, comparison.rows), *map(outside_cells, comparison.outside)]).fillna(NOTHING)
+    return pd.DataFrame([*map(cells, comparison.with_earlier_models), *map(outside_cells, comparison.outside)]).fillna(
+        NOTHING
+    )
 
 
 def differences_table(comparison: Comparison) -> pd.DataFrame:
@@ -50,13 +56,31 @@ def differences_table(comparison: Comparison) -> pd.DataFrame:
 
 def result_table(result: Result) -> pd.DataFrame:
     """One run's metrics, a row each."""
-    table = pd.DataFrame({"Metric": METRICS.values()})
+    metrics = [metric for metric in METRICS if metric in (result["test"] or result["val"] or {})]
+    table = pd.DataFrame({"Metric": [METRICS[metric] for metric in metrics]})
     for heading, values in (("Validation", result["val"]), ("Test", result["test"])):
         if values:
-            table[heading] = [f"{values[metric]:.3f}" for metric in METRICS]
+            table[heading] = [f"{values[metric]:.3f}" if metric in values else NOTHING for metric in metrics]
     if result["test_ci"]:
-        table["95% interval"] = [interval(result["test_ci"][metric]) for metric in METRICS]
+        table["95% interval"] = [interval(result["test_ci"][metric]) for metric in metrics]
     return table
+
+
+def horizon_table(result: Result) -> pd.DataFrame:
+    """One run's main figures at each horizon: the test's, or else validation's."""
+    intervals = (result["test_ci"] or {}).get("horizons", {})
+    return pd.DataFrame(
+        {
+            "Days": horizon,
+            "Observed": f"{own['prevalence']:.1%}",
+            "AUROC": f"{own['auroc']:.3f}",
+            "95% interval": interval((intervals.get(horizon) or {}).get("auroc")),
+            "Brier": f"{own['brier']:.3f}",
+            "Observed / expected": f"{own['observed_over_expected']:.2f}",
+            "Slope": f"{own['slope']:.2f}",
+        }
+        for horizon, own in (result["test"] or result["val"] or {})["horizons"].items()
+    )
 
 
 def probe_table(probes: pd.DataFrame) -> pd.DataFrame:
@@ -79,12 +103,13 @@ def summary_table(comparisons: list[Comparison]) -> pd.DataFrame:
             "runs": len(row.runs),
             "folds": len(grouped(row.runs, lambda run: run.result["split_fingerprint"])),
         }
-        for metric in METRICS:
+        for metric in filter(row.has, METRICS):
             numbers |= {metric: row.mean(metric), f"{metric}_std": row.spread(metric)}
         numbers |= {"auroc_low": row.auroc and row.auroc.low, "auroc_high": row.auroc and row.auroc.high}
-        numbers["reference"] = row.reference and row.reference.label
+        reference, difference = (row.reference, row.difference) if row.reference else (row.before, row.gain)
+        numbers["reference"] = reference and reference.label
         for name, key in (("difference", "value"), ("difference_low", "low"), ("difference_high", "high")):
-            numbers[name] = row.difference and getattr(row.difference, key)
+            numbers[name] = difference and getattr(difference, key)
         return numbers | {
             "training_seconds": np.mean([run.result["training_seconds"] for run in row.runs]),
             "synthetic": first["synthetic"],
@@ -101,9 +126,10 @@ def summary_table(comparisons: list[Comparison]) -> pd.DataFrame:
         own |= {"auroc": score.auroc.value, "auroc_low": score.auroc.low, "auroc_high": score.auroc.high}
         return shared | own | {"difference": -gap.value, "difference_low": -gap.high, "difference_high": -gap.low}
 
-    rows = [cells(row) for comparison in comparisons for row in comparison.rows]
+    rows = [cells(row) for comparison in comparisons for row in comparison.with_earlier_models]
     rows += [outside_cells(score, comparison.lead) for comparison in comparisons for score in comparison.outside]
-    return pd.DataFrame(rows)
+    table = pd.DataFrame(rows)
+    return table[[*table.columns.drop("fingerprint"), "fingerprint"]]  # by which the file is known as ours
 
 
 def latex(table: pd.DataFrame) -> str:

@@ -42,10 +42,16 @@ class ModelCard(Settings):
     question: str = ""  # that task in one sentence, for whoever opens the file
     tokenizer: Tokenizer
     synthetic: bool
-    threshold: float
+    threshold: float  # with horizons, at the last
+    earlier_thresholds: list[float] = Field(default_factory=list)  # at the others
     calibration: Calibration
     layout: dict[str, Any]  # the run's `data.` keys, flat and free of paths
     conventions: Conventions
     profile: Profile
     development: Development | None = None  # format 1 did not keep it
     limits_undated_ages: bool = True  # whether task.min_age also applies to an age that comes with no birth date
+    inherits_patients: bool = False  # whether it started from another model, whose patients its run folder lists
+
+    @property
+    def thresholds(self) -> list[float]:
+        return [*self.earlier_thresholds, self.threshold]

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 
 import numpy as np
+from scipy.special import expit
 
 from mlrl.arrays import Array, rows_by_key, run_ends
 from mlrl.cohort.courses import COUNT, MEAN
@@ -38,11 +39,11 @@ def importance(model: SavedModel, histories: Histories, risk: Array, names: Mapp
     drawn, stands_for = _draw(predictor, risk[sample] + risk.mean(), rng)
     sample, predictor = sample[drawn], predictor[drawn]
 
-    calibration, changed = model.card.calibration, histories.take(sample)
+    changed = histories.take(sample)
     scored, place = np.unique(sample, return_inverse=True)
-    logits = logits_of(model.module, histories.take(scored))[place]
-    without = predictors.logits_without(model, changed, predictor)
-    effect, log_odds = calibration(logits) - calibration(without), calibration.slope * (logits - without)
+    intact = model.log_odds(logits_of(model.module, histories.take(scored)))[place]
+    without = predictors.log_odds_without(model, changed, predictor)
+    effect, log_odds = expit(intact) - expit(without), intact - without
     totals = np.bincount(predictor, stands_for * np.abs(effect), len(predictors.items)) / len(histories)
     ranked = np.argsort(-totals, kind="stable")[:MOST_KEPT]
     kept = {number: predictors.items[number] for number in ranked if totals[number] > 1e-6}

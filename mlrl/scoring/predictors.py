@@ -68,13 +68,13 @@ class Predictors:
         return np.repeat(np.arange(len(histories)), np.diff(offsets)), predictor
 
     @torch.inference_mode()
-    def logits_without(self, model: SavedModel, histories: Histories, predictor: Array) -> Array:
-        """The logit of each history without its own one of `predictor`."""
+    def log_odds_without(self, model: SavedModel, histories: Histories, predictor: Array) -> Array:
+        """The calibrated log-odds of each history without its own one of `predictor`."""
         store = histories.store
         codes = store.steps.summed(np.diff(store.offsets), histories.last, histories.lengths)
         parts = bounded_batches(codes, histories.lengths)
-        logits = [model.module(self._without(histories.take(rows), predictor[rows])).logit for rows in parts]
-        return torch.cat([torch.empty(0), *logits]).double().numpy()
+        logits = [model.module(self._without(histories.take(rows), predictor[rows])).logits for rows in parts]
+        return model.log_odds(torch.cat([torch.empty(0, model.module.target.width), *logits]).numpy())
 
     def _without(self, histories: Histories, predictor: Array) -> Batch:
         """Each visit that holds a sample's predictor gets a changed copy. The others are shared, as in any batch."""

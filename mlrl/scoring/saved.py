@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -44,8 +45,17 @@ class SavedModel:
     def vocabulary(self) -> Vocabulary:
         return self.card.tokenizer.vocabulary
 
+    def risks(self, histories: Histories) -> Array:
+        """[samples, horizons], or one column for a yes-or-no outcome. They are calibrated."""
+        return self.module.target.link.risks(self.card.calibration.scaled(logits_of(self.module, histories)))
+
     def probabilities(self, histories: Histories) -> Array:
-        return self.card.calibration(logits_of(self.module, histories))
+        """[samples] the last of `risks`, which is the one that is explained."""
+        return self.risks(histories)[:, -1]
+
+    def log_odds(self, logits: Array) -> Array:
+        """[samples] of that risk, from the module's logits."""
+        return self.module.target.link.log_odds(self.card.calibration.scaled(logits))
 
     def _serialised(self) -> tuple[dict[str, Any], bytes]:
         # Copies, since safetensors refuses two names for one tensor, as tied weights have.
@@ -103,11 +113,18 @@ class SavedModel:
         return cls(parsed, module.requires_grad_(False).eval())
 
 
-@torch.inference_mode()
 def logits_of(model: Model, histories: Histories) -> Array:
-    logits = torch.cat([torch.empty(0), *(model(batch).logit for batch in histories.batches())])
-    check_finite(logits, "A score")
-    return logits.numpy().astype(np.float64)
+    """[samples, R]"""
+    return np.concatenate([np.empty((0, model.target.width)), *logits_in_parts(model, histories)])
+
+
+@torch.inference_mode()
+def logits_in_parts(model: Model, histories: Histories) -> Iterator[Array]:
+    """The same, batch after batch."""
+    for batch in histories.batches():
+        logits = model(batch).logits
+        check_finite(logits, "A score")
+        yield logits.numpy()
 
 
 def _own_result(folder: Path, card: dict[str, Any]) -> Result | None:

@@ -12,14 +12,15 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy.special import expit
 
 from mlrl.arrays import Array
 from mlrl.cohort.splits import VAL, inner_splits
 from mlrl.data.datamodule import CohortDataModule
 from mlrl.errors import MlrlError
+from mlrl.evaluation.censoring import known_outcomes
 from mlrl.evaluation.metrics import metrics
 from mlrl.isolation import own_random_state, seed_everything
+from mlrl.models.base import Start
 from mlrl.models.checks import initialise_checked
 from mlrl.models.ensemble import Ensemble, Member
 from mlrl.results import MemberResult
@@ -40,6 +41,7 @@ class MemberFit:
     data: CohortDataModule
     split: Array  # of each patient
     seed: int
+    start: Start | None
 
     def run(self, fitting: Fitting) -> None:
         """Leaves its weights, its scores of the fold that it held out and whether it converged in FITTED_FILE."""
@@ -47,7 +49,7 @@ class MemberFit:
         data = self.data.with_split(self.split, optimizer.batch_size, self.seed)
         seed_everything(self.seed)
         model = self.member.build(data.vocabulary, self.seed)
-        initialise_checked(model, data)
+        initialise_checked(model, data, self.start)
         progress = fit(model, data, replace(fitting, patience=optimizer.patience, private=True))
         outcome = {
             "state_dict": model.state_dict(),
@@ -62,13 +64,19 @@ def cross_fit(ensemble: Ensemble, data: CohortDataModule, fitting: Fitting) -> l
     if is_launched(fitting.trainer):
         raise MlrlError("model=ensemble starts its own processes, so run it without torchrun or several Slurm tasks.")
     cohort, settings, path = data.cohort, ensemble.settings, last_checkpoint(fitting.folder)
-    splits = inner_splits(cohort.split, cohort.samples, settings.folds, ensemble.hparams["seed"])
+    splits = inner_splits(cohort.split, cohort.samples, settings.folds, ensemble.hparams["seed"], cohort.exposure)
     finished: dict[str, Any] = read_checkpoint(path)["members"] if path.exists() else {}
     # From here on, the folder is known to hold this run's work.
     SafeCheckpoints().save_checkpoint({"members": finished}, path)
 
     fits = {
-        f"{number}-{fold}": MemberFit(settings.member_keys[name], data, split, _seed(ensemble, fold))
+        f"{number}-{fold}": MemberFit(
+            settings.member_keys[name],
+            data,
+            split,
+            _seed(ensemble, fold),
+            ensemble.starts[number * settings.folds + fold],
+        )
         for number, name in enumerate(settings.members)
         for fold, split in enumerate(splits)
     }
@@ -87,15 +95,15 @@ def cross_fit(ensemble: Ensemble, data: CohortDataModule, fitting: Fitting) -> l
             SafeCheckpoints().save_checkpoint({"members": finished}, path)
             _show(f"Fitted {len(finished)} of {len(fits)}")
 
-    logits = np.full((len(cohort.samples), len(settings.members)), np.nan)
+    logits = np.full((len(cohort.samples), ensemble.target.width, len(settings.members)), np.nan)
     for place, (key, member) in enumerate(zip(fits, ensemble.fitted, strict=True)):
         shutil.rmtree(folders[key], ignore_errors=True)
         member.load_state_dict(finished[key]["state_dict"])
         held_out = fits[key].split[cohort.samples.patient] == VAL
-        logits[held_out, place // settings.folds] = finished[key]["logits"].numpy()
-    ensemble.combine(logits, cohort.samples.label)
+        logits[held_out, :, place // settings.folds] = finished[key]["logits"].numpy()
+    ensemble.combine(logits, cohort.samples.targets)
     ensemble.eval()
-    return _summary(ensemble, logits, cohort.samples.label, finished)
+    return _summary(ensemble, logits, cohort.samples.targets, finished)
 
 
 def cross_fit_without_a_run(trainer: Mapping[str, Any], ensemble: Ensemble, data: CohortDataModule) -> None:
@@ -114,13 +122,15 @@ def _seed(ensemble: Ensemble, fold: int) -> int:
     return int(np.random.SeedSequence([ensemble.hparams["seed"], fold]).generate_state(1)[0]) % 2**31
 
 
-def _summary(ensemble: Ensemble, logits: Array, label: Array, finished: dict[str, Any]) -> list[MemberResult]:
-    held_out, folds = ~np.isnan(logits[:, 0]), range(ensemble.settings.folds)
+def _summary(ensemble: Ensemble, logits: Array, targets: Array, finished: dict[str, Any]) -> list[MemberResult]:
+    held_out, folds = ~np.isnan(logits[:, 0, 0]), range(ensemble.settings.folds)
+    link = ensemble.target.link
+    label, weight = known_outcomes(targets[held_out], link.spec.horizons)[-1]
     return [
         {
             "member": name,
             "weight": round(float(ensemble.weights[number]), 4),
-            "auroc": metrics(label[held_out], expit(logits[held_out, number]), 0.5)["auroc"],
+            "auroc": metrics(label, link.risks(logits[held_out, :, number])[:, -1], 0.5, weight)["auroc"],
             "converged": all(finished[f"{number}-{fold}"]["converged"] for fold in folds),
         }
         for number, name in enumerate(ensemble.settings.members)

@@ -56,7 +56,8 @@ def fit(model: Model, data: CohortDataModule, fitting: Fitting) -> Progress:
 
 
 def _fit_stages(model: NeuralModel, data: CohortDataModule, fitting: Fitting) -> Progress:
-    stages, last = [*model.pretraining_stages(), model.outcome_stage()], last_checkpoint(fitting.folder)
+    pretraining = [] if model.is_fine_tuned else model.pretraining_stages()
+    stages, last = [*pretraining, model.outcome_stage()], last_checkpoint(fitting.folder)
     names = [stage.name for stage in stages]
     if len(set(names)) < len(names):
         raise MlrlError(f"Each training stage needs a name of its own, and these are {', '.join(names)}.")

@@ -1,16 +1,16 @@
 """One job, from a cohort to a finished run folder."""
 
+import copy
 import sys
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self
 
-import pandas as pd
 from pydantic import Field
 from pytorch_lightning.loggers import Logger
 
@@ -21,8 +21,6 @@ from mlrl.cohort.splits import TEST, VAL, is_final
 from mlrl.config import A_FILE, NOT_THE_JOBS, RESULT_FILE, RESULT_FORMAT, SMALLEST_GROUP, shareable_settings
 from mlrl.data.datamodule import CohortDataModule
 from mlrl.errors import MlrlError, Settings
-from mlrl.evaluation.assessment import assess, predictions_table
-from mlrl.evaluation.metrics import metrics
 from mlrl.evaluation.threshold import ThresholdRule
 from mlrl.files import write_json, write_table
 from mlrl.isolation import own_random_state, own_trainer_state, seed_everything
@@ -31,9 +29,9 @@ from mlrl.models.base import Model, OptimizerSettings
 from mlrl.models.checks import initialise_checked
 from mlrl.models.ensemble import Ensemble
 from mlrl.models.exact import FittedAtOnce
-from mlrl.results import Assessment, CohortDescription, Evaluation, Identity, Result, Training
+from mlrl.results import CohortDescription, Identity, Result, Training
 from mlrl.scoring.calibrate import calibrated
-from mlrl.scoring.importance import importance
+from mlrl.scoring.earlier import INHERITED_FILE, SPLITS_FILE, Earlier, InitKeys, seen_table
 from mlrl.stored import read_result
 from mlrl.training import tracking
 from mlrl.training.callbacks import users_callbacks
@@ -41,6 +39,7 @@ from mlrl.training.checkpoints import last_checkpoint
 from mlrl.training.cross_fitting import cross_fit, cross_fit_without_a_run
 from mlrl.training.fit import Fitting, fit
 from mlrl.training.folder import claimed, is_finished
+from mlrl.training.testing import evaluate, evaluate_before
 from mlrl.training.tracking import LoggerSettings, PrivateWandbLogger
 from mlrl.training.trainer import check_trainer_settings, is_first_process
 
@@ -59,6 +58,10 @@ class Job(Settings):
     threshold: ThresholdRule
     calibrate: bool
     test: bool
+    init: str | None = None
+    update: str | None = None
+    patients_are_new: bool | None = None
+    accept_fields: Any = None
     settings: dict[str, Any]  # all of the above that define an experiment, flat and free of paths
 
     @classmethod
@@ -71,14 +74,30 @@ class Job(Settings):
             "optimizer": OptimizerSettings.parse(optimizer, "optimizer"),
             "logger": LoggerSettings.parse(values["logger"], "logger"),
         }
-        return cls.parse({"settings": shareable_settings(values), **values, **typed})
+        InitKeys.among(values)  # which types them
+        job = cls.parse({"settings": shareable_settings(values), **values, **typed})
+        if job.earlier:
+            job.settings.update(init=job.earlier.model.checksum()[:8], update=job.earlier.update)
+        return job
+
+    @cached_property
+    def earlier(self) -> Earlier | None:
+        return Earlier.of(dict(self))
+
+    @property
+    def only_recalibrates(self) -> bool:
+        return self.update == "recalibrate"
 
     def new_model(self, data: CohortDataModule) -> Model:
-        """With the starting weights that this job's seed gives."""
+        """With the starting weights that this job's seed gives, or those of the model that it starts from."""
+        if self.earlier and self.only_recalibrates:
+            model = copy.deepcopy(self.earlier.model.module)
+            model.configure(self.optimizer, self.threshold, self.seed)
+            return model
         with own_random_state():
             seed_everything(self.seed)
             model = build_model(self.model, data.vocabulary, self.optimizer, self.threshold, self.seed)
-            initialise_checked(model, data)
+            initialise_checked(model, data, self.earlier.start(data.cohort.task) if self.earlier else None)
             _check_loads_without_files(model)
         if isinstance(model, Ensemble):
             model.cross_fit = partial(cross_fit_without_a_run, self.trainer)
@@ -117,20 +136,24 @@ def run_job(
     if callbacks and isinstance(model, FittedAtOnce):
         print(f"model={job.model['name']} is fitted in one call, so its run has no callbacks.", file=sys.stderr)
     if not is_first_process(job.trainer):
-        _fit(model, data, Fitting(job.trainer, folder, job.optimizer.patience, callbacks))
+        _fit(job, model, data, Fitting(job.trainer, folder, job.optimizer.patience, callbacks))
         return None
 
     private = _describes_too_few(job, cohort)
     continues = resuming or last_checkpoint(folder).exists()
     with claimed(folder, identity, job.model_dump(exclude={"settings"}, exclude_unset=True)):
         write_json(folder / "cohort.json", description)
-        write_table(folder / "splits.parquet", cohort.splits_table(), private=True)
+        write_table(folder / SPLITS_FILE, cohort.splits_table(), private=True)
+        if job.earlier:
+            write_table(folder / INHERITED_FILE, seen_table(job.earlier.seen), private=True)
         with _logger(job, cohort, identity, folder, group, private, continues) as logger:
             start = time.perf_counter()
             training = _fit(
-                model, data, Fitting(job.trainer, folder, job.optimizer.patience, callbacks, logger, private)
+                job, model, data, Fitting(job.trainer, folder, job.optimizer.patience, callbacks, logger, private)
             )
             seconds = round(time.perf_counter() - start, 2)
+            saved, risks = calibrated(model, data, job.settings, job.calibrate, job.earlier)
+            saved.save(folder / "model")
             result: Result = {
                 "format": RESULT_FORMAT,
                 "model": job.model["name"],
@@ -138,20 +161,26 @@ def run_job(
                 "task": job.task["name"],
                 "question": description["task"],
                 **identity,
-                "synthetic": cohort.metadata.synthetic,
+                "synthetic": saved.card.synthetic,
                 "private": private,
                 **training,
                 "training_seconds": seconds,
-                **_evaluate_and_save(job, model, data, folder),
+                **evaluate(saved, risks, data, job.test, folder),
                 "versions": versions(),
             }
+            if job.earlier:
+                result["earlier_question"] = job.earlier.model.task.in_words()
+                if job.earlier.answers(cohort):
+                    result["before"] = evaluate_before(job.earlier, data, job.test, folder)
             write_json(folder / RESULT_FILE, result, private=private)
             if isinstance(logger, PrivateWandbLogger):
                 logger.log_result(result)
     return result
 
 
-def _fit(model: Model, data: CohortDataModule, fitting: Fitting) -> Training:
+def _fit(job: Job, model: Model, data: CohortDataModule, fitting: Fitting) -> Training:
+    if job.only_recalibrates:
+        return {"epochs": 0, "best_epoch": 0, "converged": True}
     if isinstance(model, Ensemble):
         members = cross_fit(model, data, replace(fitting, callbacks=(), logger=None))
         converged = all(member["converged"] for member in members)
@@ -194,24 +223,3 @@ def _logger(
         yield logger
     finally:
         logger.finish(failed=not (folder / RESULT_FILE).exists())
-
-
-def _evaluate_and_save(job: Job, model: Model, data: CohortDataModule, folder: Path) -> Evaluation:
-    cohort = data.cohort
-    saved, probability = calibrated(model, data, job.settings, job.calibrate)
-    saved.save(folder / "model")
-    threshold = saved.card.threshold
-    val = metrics(data.val.label, probability, threshold)
-    tables = [predictions_table(cohort.records, data.samples(VAL), probability, VAL)]
-    assessment: Assessment = {"test": None, "test_ci": None}
-    if job.test:
-        tables.append(predictions_table(cohort.records, data.samples(TEST), saved.probabilities(data.test), TEST))
-        assessment = assess(tables[-1], cohort.task, threshold, cohort.is_smoke_test)
-    write_table(folder / "predictions.parquet", pd.concat(tables), private=True)
-    return {
-        "smoke_test": cohort.is_smoke_test,
-        "threshold": threshold,
-        "val": val,
-        **assessment,
-        "predictors": importance(saved, data.val, probability, cohort.metadata.names),
-    }

@@ -18,7 +18,7 @@ from mlrl.config import nested
 from mlrl.errors import Settings
 from mlrl.files import writing
 from mlrl.models.neural import OUTCOME
-from mlrl.results import Identity, Result, experiment_key
+from mlrl.results import Identity, Result, experiment_key, flat
 
 # By default W&B also records the console, the command line, the host, the git remote and the installed packages.
 ONLY_WHAT_IS_LOGGED: dict[str, Any] = {
@@ -115,8 +115,8 @@ class PrivateWandbLogger(WandbLogger):
             return
         run = self.experiment
         with _warn_on_failure("logging"):
-            final: dict[str, Any] = {f"test/{name}": value for name, value in (result["test"] or {}).items()}
-            final |= {f"best_val/{name}": value for name, value in (result["val"] or {}).items()}
+            final: dict[str, Any] = {f"test/{name}": value for name, value in flat(result["test"]).items()}
+            final |= {f"best_val/{name}": value for name, value in flat(result["val"]).items()}
             for name, curve in result.get("test_curves", {}).items():
                 table = wandb.Table(columns=list(curve), data=list(map(list, zip(*curve.values(), strict=True))))
                 # A table that is bound to its run is not staged as an artifact, which would record local paths.

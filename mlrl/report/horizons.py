@@ -1,0 +1,104 @@
+"""The tables of a time to event: each horizon's figures, and what was observed in each risk group."""
+
+import numpy as np
+import pandas as pd
+
+from mlrl.cohort.small_cells import coarse_cuts, patient_count, patients_by_level
+from mlrl.cohort.time_to_event import ENDINGS, OUTCOME
+from mlrl.config import SMALLEST_GROUP
+from mlrl.evaluation import clustered
+from mlrl.evaluation.censoring import weighted_status
+from mlrl.evaluation.intervals import Estimate
+from mlrl.evaluation.tested import at_horizon
+from mlrl.report import tables
+from mlrl.report.comparison import Comparison, compare
+from mlrl.report.row_tables import CALIBRATION
+from mlrl.report.rows import Row
+from mlrl.report.text import estimate_text
+
+WHICH_ONE = (
+    "Unless a figure names another horizon, it is at {} days. Samples whose outcome by then is known are weighted to "
+    "stand for the censored too."
+)
+RISK_GROUPS = {
+    4: ("lowest quarter", "second quarter", "third quarter", "highest quarter"),
+    2: ("lower half", "upper half"),
+    1: ("all",),
+}
+CURVE_POINTS, PATIENTS_FOR_A_CURVE = 40, 50
+
+
+def comparisons_by_horizon(comparison: Comparison) -> dict[int, Comparison]:
+    """The same rows, as if each horizon were the only one."""
+    runs = [run for row in comparison.rows for run in row.runs]
+    reference = next((row.reference.first["model"] for row in comparison.rows if row.reference), None)
+    *earlier, last = comparison.lead.horizons
+    return {horizon: compare([run.at(horizon) for run in runs], reference)[0] for horizon in earlier} | {
+        last: comparison
+    }
+
+
+def performance_table(by_horizon: dict[int, Comparison]) -> pd.DataFrame:
+    """A row of the table with only a name is a heading."""
+    records = []
+    for horizon, comparison in by_horizon.items():
+        records.append({"Model": f"At {horizon} days"})
+        records += [_cells(row) for row in sorted(comparison.with_earlier_models, key=lambda row: row.label)]
+    return pd.DataFrame(records).fillna("")
+
+
+def _cells(row: Row) -> dict[str, str]:
+    """With too few events, it has no intervals and no calibration."""
+    plain = {name: Estimate(row.mean(name), np.nan, np.nan) for name in ("auroc", "brier")}
+    cells = {"Model": row.label, "AUROC": estimate_text(row.auroc or plain["auroc"])}
+    if not row.has_estimates:
+        return cells | {"Brier": estimate_text(plain["brier"])}
+    tested = row.tested
+    everyone = np.ones(len(tested), bool)
+    brier = clustered.share((tested.probability - tested.label) ** 2, everyone, tested.patient, tested.weight)
+    if len(row.runs) == 1:
+        brier = Estimate(row.mean("brier"), *(row.first["test_ci"] or {})["brier"])
+    return (
+        cells
+        | {"Brier": estimate_text(brier)}
+        | {
+            CALIBRATION[name]: estimate_text(row.calibration.get(name), ".2f")
+            for name in ("observed_over_expected", "slope")
+        }
+        | {"Observed": estimate_text(clustered.share(tested.label, everyone, tested.patient, tested.weight), ".1%")}
+    )
+
+
+def differences_table(by_horizon: dict[int, Comparison]) -> pd.DataFrame:
+    parts = [tables.differences_table(one).assign(Days=horizon) for horizon, one in by_horizon.items()]
+    table = pd.concat(parts, ignore_index=True)
+    return table[["Days", *table.columns.drop("Days")]]
+
+
+def observed_curves(row: Row) -> pd.DataFrame:
+    """For each group of the last horizon's risk, and some days: Aalen and Johansen's estimate, and the mean risk.
+
+    It pools the folds of one seed. A day is left out unless 11 patients have had the outcome since the one before it,
+    and as many are still followed.
+    """
+    table = pd.concat(runs[0].test_rows() for runs in row.test_sets.values())
+    last = at_horizon(table)
+    patient, days = pd.factorize(last["patient_id"])[0], last["followed_days"].to_numpy()
+    ending, rank = pd.Index(ENDINGS).get_indexer(last["ending"]), last["probability"].rank(method="max").to_numpy() - 1
+    for count, names in RISK_GROUPS.items():  # noqa: B007
+        group = (rank * count // len(last)).astype(int)
+        if patients_by_level(group, patient, count).min() >= PATIENTS_FOR_A_CURVE:
+            break
+    grid, records = np.unique(np.linspace(1, row.horizons[-1], CURVE_POINTS + 1).round().astype(int)), []
+    for number, name in enumerate(names):
+        own, events = group == number, (group == number) & (ending == OUTCOME)
+        shown = [*(coarse_cuts(grid + 0.5, days[events], patient[events]) - 0.5).astype(int).tolist(), row.horizons[-1]]
+        for day in sorted({*shown, *row.horizons}):
+            record = {"group": name, "day": day, "observed": np.nan, "predicted": np.nan}
+            if day in shown and patient_count(patient[own & (days >= day)]) >= SMALLEST_GROUP:
+                label, weight = weighted_status(day, days[own], ending[own])
+                record["observed"] = float((label * weight).mean())
+            if day in row.horizons:
+                record["predicted"] = at_horizon(table, day)["probability"].to_numpy()[own].mean()
+            records.append(record)
+    return pd.DataFrame(records).round(4)

@@ -1,0 +1,79 @@
+"""The answer and the tables of task=next_diagnoses."""
+
+import pandas as pd
+
+from mlrl.evaluation.intervals import Estimate
+from mlrl.evaluation.rankings import BASELINES, RECALLS, mean_recall
+from mlrl.report import answer as of_risks
+from mlrl.report.comparison import Comparison
+from mlrl.report.rows import Row
+from mlrl.report.text import estimate_text, with_spread
+
+
+def answer(comparison: Comparison) -> list[str]:
+    lead = comparison.lead
+    if not _has_intervals(lead):
+        return of_risks.answer(comparison)
+    own = _recalls(lead)
+    patients = own.index.get_level_values("patient_id").nunique()
+    sentences: list[str] = []
+    for metric, what in (
+        ("recall_at_10", "of the next visit's categories"),
+        ("new_recall_at_10", "of those new to the patient"),
+    ):
+        best = max(BASELINES, key=lambda name: own[f"{name}_{metric}"].mean())
+        gap = _mean(own[metric] - own[f"{best}_{metric}"])
+        if gap:
+            sentences.append(
+                f"{'It' if sentences else lead.label} had {own[metric].mean():.1%} {what} among its first ten. That is "
+                f"{of_risks.verdict(gap)} {BASELINES[best]}: the difference is {estimate_text(gap, '+.1%')}."
+            )
+    return [*sentences, f"It was tested on {len(own):,} samples of {patients:,} patients."]
+
+
+def performance_table(comparison: Comparison) -> pd.DataFrame:
+    """The baselines are on the leading row's samples."""
+    lead = comparison.lead
+    metrics = [metric for metric in RECALLS if lead.has(metric)]
+    records = [
+        {"Model": row.label, "Runs": str(len(row.runs))}
+        | {RECALLS[metric]: with_spread(row.mean(metric), row.spread(metric)) for metric in filter(row.has, metrics)}
+        for row in comparison.with_earlier_models
+    ]
+    for name, words in BASELINES.items():
+        figures = pd.DataFrame((run.result["test"] or run.result["val"] or {})["baselines"][name] for run in lead.runs)
+        cells = {RECALLS[metric]: f"{figures[metric].mean():.3f}" for metric in metrics}
+        records.append({"Model": words, "Runs": "baseline", **cells})
+    return pd.DataFrame(records)
+
+
+def differences_table(comparison: Comparison) -> pd.DataFrame:
+    """Each row against the baselines, the model that it started from, and the leading row."""
+    records, lead = [], comparison.lead
+    for row in filter(_has_intervals, comparison.rows):
+        own = _recalls(row)
+        rivals = {words: own[[f"{name}_{key}" for key in RECALLS]] for name, words in BASELINES.items()}
+        rivals |= {
+            other.label: _recalls(other)
+            for other in (row.before, lead)
+            if other and other is not row and _has_intervals(other)
+        }
+        for words, theirs in rivals.items():
+            gaps = {key: _mean(own[key] - theirs.iloc[:, number]) for number, key in enumerate(RECALLS)}
+            cells = {RECALLS[key]: estimate_text(gap, "+.3f") for key, gap in gaps.items() if key[-2:] != "20"}
+            records.append({"Model": row.label, "Against": words, **cells})
+    return pd.DataFrame(records)
+
+
+def _has_intervals(row: Row) -> bool:
+    return row.split == "test" and not row.smoke_test
+
+
+def _recalls(row: Row) -> pd.DataFrame:
+    """By test sample: the row's, in the order of RECALLS, and then the baselines'."""
+    columns = [*RECALLS, *(f"{name}_{key}" for name in BASELINES for key in RECALLS)]
+    return row.by_sample(row.predictions[columns])
+
+
+def _mean(by_sample: pd.Series) -> Estimate | None:
+    return mean_recall(by_sample, by_sample.index.get_level_values("patient_id"))
