@@ -60,6 +60,8 @@ def with_keys_of_init(config: dict[str, Any], typed: Collection[str]) -> dict[st
     reading: dict[str, Any] = {"max_visits": tokenizer.max_visits}
     if not tokenizer.clinical_score:  # which says itself what it reads
         reading |= {"detail": tokenizer.detailed, "code_level": tokenizer.code_level, "features": tokenizer.features}
+    if "all" in layout.get("data.features", ()):  # of which another site may have more, or fewer
+        reading["features"] = "all"
     if is_fixed and tokenizer.requires_visit_id:
         reading["require_visit_id"] = True
     if saved["name"] == "ensemble" and not is_fixed:  # whose members get the optimizer of their files again
@@ -70,7 +72,7 @@ def with_keys_of_init(config: dict[str, Any], typed: Collection[str]) -> dict[st
     changed = dict(config)
     for group, own in (("model", saved), ("data", reading)):
         for name in (name for name in own if f"{group}.{name}" in typed and config[group][name] != own[name]):
-            if (is_fixed and config[group][name] not in ("all", ["all"])) or name in ("detail", "code_level"):
+            if (is_fixed and name != "features") or name in ("detail", "code_level"):
                 raise MlrlError(f"The model of init has {group}.{name}={own[name]}, which cannot change. Leave it out.")
         inherited = {name: own[name] for name in own if f"{group}.{name}" not in typed and own[name] != A_FILE}
         changed[group] = config[group] | inherited
