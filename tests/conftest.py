@@ -1,3 +1,4 @@
+import functools
 import gc
 import os
 import sys
@@ -34,19 +35,22 @@ def pytest_unconfigure():
 
 
 @pytest.fixture(scope="session", autouse=True)
-def hydra_looks_for_its_own_files_once():
-    """They never change, and looking for them again in every command is slow."""
-    from hydra._internal.core_plugins.importlib_resources_config_source import ImportlibResourcesConfigSource
-
-    is_config, known = ImportlibResourcesConfigSource.is_config, {}
-
-    def remembered(source, config_path):
-        if (key := (source.path, config_path)) not in known:
-            known[key] = is_config(source, config_path)
-        return known[key]
+def hydra_remembers_its_configs():
+    from quick_hydra import remember_configs
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(ImportlibResourcesConfigSource, "is_config", remembered)
+        remember_configs(patch)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_waiting_for_the_disk():
+    """No test cuts the power. Nor does any install a callback, which each Trainer would look for in every package."""
+    from lightning_fabric.utilities import registry
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(registry, "entry_points", functools.cache(registry.entry_points))
+        patch.setattr(os, "fsync", lambda _: None)
         yield
 
 
