@@ -9,12 +9,14 @@ import hydra
 import numpy as np
 import pandas as pd
 import pytest
+from forked import save_nothing
 from matplotlib.figure import Figure
 
 from mlrl import api
 from mlrl.commands.common import load_cohort, plain
 from mlrl.config import CONF
 from mlrl.registry import CLINICAL_SCORES
+from mlrl.sources import read_records
 from mlrl.training.callbacks import LastCheckpoint
 
 ROOT = Path(__file__).parent.parent
@@ -35,8 +37,8 @@ def _composed(overrides):
         return plain(hydra.compose("train", list(map(str, overrides))))
 
 
-def cohort_of(*overrides):
-    return load_cohort(config_of(*overrides))
+def cohort_of(*overrides, read=read_records):
+    return load_cohort(config_of(*overrides), read)
 
 
 def table_overrides(path):
@@ -160,7 +162,7 @@ def example_files(page, folder):
 def without_figures(monkeypatch):
     """Reports then get blank figures, in empty files."""
     blank = Figure()
-    monkeypatch.setattr(Figure, "savefig", lambda _, target, **__: target.touch() if isinstance(target, Path) else None)
+    monkeypatch.setattr(Figure, "savefig", save_nothing)
     for name in ("curve_figure", "calibration_figure", "flow_figure"):
         monkeypatch.setattr(f"mlrl.report.figures.{name}", lambda *_: blank)
 

@@ -1,8 +1,9 @@
 import json
 import socket
-import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
+import forked
 import pandas as pd
 import pytest
 from helpers import ROOT, TRAIN, quick, table_overrides
@@ -36,9 +37,7 @@ def test_a_sweep_of_two_process_runs_with_an_unsupervised_stage(planted_file, tm
         "trainer.max_epochs=3",
     ]
     fast = ["optimizer.learning_rate=0.02", "optimizer.batch_size=100"]
-    subprocess.run(
-        [*TRAIN, "-m", *table_overrides(planted_file), *settings, *fast, f"hydra.sweep.dir={tmp_path}"], check=True
-    )
+    forked.run([*TRAIN, "-m", *table_overrides(planted_file), *settings, *fast, f"hydra.sweep.dir={tmp_path}"])
     folders = [path.parent for path in tmp_path.rglob("result.json")]
     assert len(folders) == len(list(tmp_path.glob("*/wandb/offline-run-*"))) == 2
     for folder in folders:
@@ -59,20 +58,13 @@ def test_two_nodes_under_torchrun_learn_what_one_process_learns(planted_file, tm
         f"--master-port={port}",
     ]
     settings = ["trainer=ddp", "trainer.accelerator=cpu", "trainer.devices=1", "trainer.num_nodes=2"]
-    nodes = [
-        subprocess.Popen(
-            [
-                *launch,
-                f"--node-rank={rank}",
-                ROOT / "train.py",
-                *overrides,
-                *settings,
-                f"hydra.run.dir={tmp_path}/{rank}",
-            ]
-        )
-        for rank in range(2)
-    ]
-    assert [node.wait(timeout=180) for node in nodes] == [0, 0]
+
+    def node(rank):
+        training = [ROOT / "train.py", *overrides, *settings, f"hydra.run.dir={tmp_path}/{rank}"]
+        return forked.run([*launch, f"--node-rank={rank}", *training], timeout=180).returncode
+
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(node, range(2))) == [0, 0]
     assert [path.name for path in tmp_path.iterdir()] == ["0"]
     result = check_against_one_process(tmp_path / "0", planted_file)
     assert result["test"]["auroc"] == pytest.approx(

@@ -14,6 +14,7 @@ import subprocess
 import time
 
 import filelock
+import forked
 import pandas as pd
 import pytest
 from helpers import TRAIN, interrupt, planted_table, quick, table_overrides
@@ -33,7 +34,7 @@ def test_a_killed_run_resumes_to_the_unbroken_runs_predictions(kill, planted_fil
     model, rng = ["mlrl", "med2vec", "deep_patient"][kill % 3], random.Random(kill)
     overrides = [*table_overrides(planted_file), *quick(model, 4), "optimizer.batch_size=20"]
     unbroken, folder = api.train(*overrides, out=tmp_path / "unbroken"), tmp_path / "killed"
-    with subprocess.Popen([*TRAIN, *overrides, f"hydra.run.dir={folder}"], stdout=subprocess.DEVNULL) as process:
+    with forked.start([*TRAIN, *overrides, f"hydra.run.dir={folder}"], stdout=subprocess.DEVNULL) as process:
         while not (folder / "run.json").exists():
             assert process.poll() is None
             time.sleep(0.005)
@@ -147,7 +148,7 @@ def test_an_unreachable_wandb_server_does_not_cost_the_run(tmp_path):
             "WANDB_BASE_URL": f"http://127.0.0.1:{unused.getsockname()[1]}",
         }
         command = [*TRAIN, "model=lr", "data.patients=300", "logger.timeout=2", f"hydra.run.dir={tmp_path}"]
-        printed = subprocess.run(command, check=True, capture_output=True, text=True, env=environment, timeout=120)
+        printed = forked.run(command, env=environment, timeout=120)
     assert "W&B failed while starting an online run" in printed.stderr
     assert "Traceback" not in printed.stderr
     assert json.loads((tmp_path / "result.json").read_text())["test"]["auroc"] > 0

@@ -3,11 +3,12 @@ import os
 import subprocess
 import sys
 
+import forked
 import pandas as pd
 import pytest
 from helpers import MODELS, NEURAL_MODELS, ROOT, blocks, example_files, is_file, planted_table, table_overrides
 
-OFFLINE = ["--no-deps", "--no-build-isolation", "--no-index", "--quiet"]
+OFFLINE = ["--no-deps", "--no-build-isolation", "--no-index", "--no-compile", "--quiet"]
 PREDICT_WITH_EACH = """
 import json, sys, mlrl.cli
 assert mlrl.cli.__file__.startswith(sys.argv[1])
@@ -22,14 +23,14 @@ def test_an_installed_copy_trains_and_predicts_outside_the_checkout(source, trai
         pytest.skip("this is no git checkout")
     site, data = tmp_path / "site", table_overrides(planted_file)
     subprocess.run([sys.executable, "-m", "pip", "install", *OFFLINE, f"--target={site}", source], check=True)
-    outside = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}, "check": True}
+    outside = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
     # A barely trained model's scores are so alike that calibration would magnify their last bit past the tolerance.
     learning = ["trainer.max_epochs=1", "optimizer.learning_rate=0.002", "optimizer.batch_size=100"]
     train = ["train", "model=mlrl", *data, *learning, "logger=csv", "hydra.run.dir=run"]
-    subprocess.run([site / "bin/mlrl", *train], **outside)
+    forked.run([site / "bin/mlrl", *train], figures=True, **outside)
     runs = [tmp_path / "run", *(trained(model).folder for model in MODELS if not source.startswith("git"))]
     predictions = [["predict", f"run={run}/model", *data, "at=every_visit", f"out={run.name}.csv"] for run in runs]
-    subprocess.run([sys.executable, "-c", PREDICT_WITH_EACH, site, json.dumps(predictions)], **outside)
+    forked.run([sys.executable, "-c", PREDICT_WITH_EACH, site, json.dumps(predictions)], **outside)
     for run in runs:
         expected = pd.read_parquet(run / "predictions.parquet").query("split == 'test'")
         found = pd.read_csv(tmp_path / f"{run.name}.csv").set_index("visit_id")["probability"]
@@ -54,4 +55,4 @@ api.train("model=visit_gru", "logger=csv", "trainer.max_epochs=1", "data=table",
 """
     examples = "".join(code for code in blocks(page, "python") if not is_file(code))
     script = f"import torch; torch.manual_seed(0)\n{examples}{checks}"
-    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(site)}, check=True)
+    forked.run([sys.executable, "-c", script], cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(site)})

@@ -1,9 +1,9 @@
 """The datamodule and the models under a stock Trainer."""
 
 import json
-import subprocess
 import sys
 
+import forked
 import numpy as np
 import pandas as pd
 import pytest
@@ -189,7 +189,7 @@ if __name__ == "__main__":
 def test_two_processes_see_each_sample_once(planted_file, tmp_path):
     (tmp_path / "script.py").write_text(TWO_PROCESSES)
     command = [sys.executable, "script.py", *table_overrides(planted_file)]
-    printed = subprocess.run(command, cwd=tmp_path, check=True, capture_output=True, text=True).stdout
+    printed = forked.run(command, cwd=tmp_path).stdout
     shared, alone, samples = json.loads(printed.splitlines()[-1])
     assert shared["seen"] == samples
     assert {key: shared[key] for key in alone} == pytest.approx(alone, abs=1e-6)

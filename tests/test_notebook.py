@@ -5,10 +5,10 @@ import os
 import random
 import re
 import signal
-import subprocess
 import sys
 import warnings
 
+import forked
 import hydra
 import numpy as np
 import pandas as pd
@@ -108,7 +108,7 @@ from mlrl import api
 assert logging.getLogger("pytorch_lightning.utilities.rank_zero").getEffectiveLevel() == level
 assert not [entry for entry in warnings.filters if entry[3] and "lightning" in str(entry[3])]
 """
-    subprocess.run([sys.executable, "-c", script], check=True)
+    forked.run([sys.executable, "-c", script])
 
 
 class PressCtrlC(Callback):

@@ -2,11 +2,11 @@
 
 import json
 import os
-import subprocess
 import sys
 import unicodedata
 from decimal import Decimal
 
+import forked
 import pandas as pd
 import pytest
 from helpers import TRAIN, cohort_of, labels_of, planted_table, quick, samples_of, table_cohort, table_overrides
@@ -129,14 +129,14 @@ def test_quoting_leaves_hydras_own_syntax_alone(tmp_path, mlrl):
 )
 def test_a_run_on_one_device_is_no_part_of_slurms_tasks(trained, planted_file, tmp_path, slurm):
     command = [*TRAIN, *table_overrides(planted_file), *quick("mlp"), f"hydra.run.dir={tmp_path}"]
-    subprocess.run(command, check=True, capture_output=True, env=os.environ | slurm)
+    forked.run(command, env=os.environ | slurm)
     assert json.loads((tmp_path / "result.json").read_text())["test"] == trained("mlp").result["test"]
 
 
 def test_the_key_of_a_wandb_server_with_a_port_is_found(tmp_path):
     (tmp_path / "netrc").write_text(f"machine 127.0.0.1:9\n  login user\n  password {'0' * 40}\n")
     command = [sys.executable, "-c", "from mlrl.training.tracking import has_key; assert has_key()"]
-    assert subprocess.run(command, env=os.environ | {"NETRC": str(tmp_path / "netrc")}).returncode == 0
+    assert forked.run(command, env=os.environ | {"NETRC": str(tmp_path / "netrc")}).returncode == 0
 
 
 def test_lightgbm_starts_no_threads_on_macos(trained, planted_file, tmp_path, monkeypatch):

@@ -9,6 +9,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import forked
 import numpy as np
 import pandas as pd
 import pytest
@@ -118,7 +119,7 @@ def test_no_point_of_a_calibration_curve_is_a_handful_of_patients():
 def test_two_equal_sweeps_at_once_share_the_jobs(planted_file, tmp_path):
     command = [*TRAIN, "-m", *table_overrides(planted_file), *quick("mlp"), "seed=0,1,2", f"hydra.sweep.dir={tmp_path}"]
     with ThreadPoolExecutor() as pool:
-        ended = list(pool.map(lambda _: subprocess.run(command, capture_output=True, text=True), range(2)))
+        ended = list(pool.map(lambda _: forked.run(command, check=False), range(2)))
     assert [(process.returncode, process.stderr) for process in ended] == [(0, "")] * 2
     assert not list(tmp_path.rglob("failure.txt"))
     assert pd.read_csv(tmp_path / "summary.csv")["runs"].tolist() == [3]

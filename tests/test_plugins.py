@@ -1,10 +1,10 @@
 """Models, tasks and sources from a user's own files. The files are those of docs/extending.md."""
 
 import json
-import subprocess
 import sys
 from pathlib import Path
 
+import forked
 import numpy as np
 import pandas as pd
 import pytest
@@ -47,7 +47,7 @@ def test_a_model_task_and_source_under_launchers_and_ddp(planted_file, tmp_path,
     choices = ["model=visit_gru,forest", "task=heart_failure", "data=my_export", f"data.path={planted_file}"]
     logger = "logger=wandb" if "trainer=ddp" in how else "logger=csv"
     command = [MLRL, "train", "-m", ALL, *choices, *how, *FAST, logger, "hydra.sweep.dir=sweep"]
-    assert subprocess.run(command, check=True, capture_output=True, text=True).stderr == ""
+    assert forked.run(command, figures="trainer=ddp" in how).stderr == ""
     found = [(result["model"], result["task"], result["data"]) for result in results("sweep")]
     assert found == [(model, "heart_failure", "my_export") for model in ("forest", "visit_gru")]
     for pattern in ("*/model/*", "*/result.json", "*/wandb/*/*.wandb", "report.html"):
@@ -60,9 +60,9 @@ def test_a_saved_model_names_the_plugin_that_it_needs(planted_file):
     run = api.train(ALL, "model=forest", *table_overrides(planted_file), "logger=csv", out="run")
     assert run.result["test"]["auroc"] > 0.85
     predict = [MLRL, "predict", "run=run/model", *table_overrides(planted_file), "at=every_visit", "out=r.parquet"]
-    refused = subprocess.run(predict, capture_output=True, text=True)
+    refused = forked.run(predict, check=False)
     assert refused.stderr.startswith("Error: model=forest needs the plug-in that registers it. Add plugins=")
-    subprocess.run([*predict, "plugins=my_forest.py"], check=True, capture_output=True)
+    forked.run([*predict, "plugins=my_forest.py"])
     joined = run.predictions.merge(pd.read_parquet("r.parquet"), on="visit_id")
     assert joined["probability_x"].tolist() == pytest.approx(joined["probability_y"].tolist())
 

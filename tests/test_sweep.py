@@ -8,6 +8,7 @@ import subprocess
 from collections import defaultdict
 from pathlib import Path
 
+import forked
 import pandas as pd
 import pytest
 from helpers import ROOT, TRAIN, cohort_of, planted_table, quick, table_overrides
@@ -170,7 +171,7 @@ def test_a_parallel_sweep_gives_the_serial_summary(sweep, planted_file, tmp_path
         f"hydra/launcher={launcher}",
         f"hydra.sweep.dir={tmp_path}",
     ]
-    subprocess.run(command, check=True, capture_output=True)
+    forked.run(command)
     pd.testing.assert_frame_equal(
         *(summary(folder).drop(columns="training_seconds") for folder in (tmp_path, sweep)), atol=1e-5
     )
