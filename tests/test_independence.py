@@ -7,6 +7,8 @@ from helpers import cohort_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from mlrl.commands.common import LatestRecords
+
 TASKS = ["mortality", "readmission", "next_visit_mortality", "mortality_paper", "labels"]
 patients = st.lists(formats.patient, min_size=1, max_size=3)
 
@@ -18,10 +20,11 @@ def samples_by_task(folder, source, patients, features):
     times = ["2020-01-03", "2020-01-03 12:00", "2020-02-04 00:00", "2020-06-01"]
     rows = [(number, time, number % 2) for number in range(1, 6) for time in times]
     formats.save(folder, labels=("patient_id time label", rows))
-    found = {}
+    found, reader = {}, LatestRecords()
     for task in TASKS[1:4] if source == "diabetes130" else TASKS:
         end = [] if source == "diabetes130" else ["data.end=2020-06-15"]
-        cohort = cohort_of(*data, *end, f"task={task}", *[f"task.path={folder}/labels.csv"] * (task == "labels"))
+        labels = [f"task.path={folder}/labels.csv"] * (task == "labels")
+        cohort = cohort_of(*data, *end, f"task={task}", *labels, read=reader)
         records, codes = cohort.records, cohort.tokens.selection
         entries = list(
             zip(codes.steps.visit[codes.step], codes.code.text().to_pylist(), np.nan_to_num(codes.value), strict=True)

@@ -15,6 +15,7 @@ from worlds import Event, Visit, at, known, records_of
 from mlrl import api
 from mlrl.cohort.describe import describe, samples_table
 from mlrl.cohort.tasks import build_task
+from mlrl.commands.common import LatestRecords
 from mlrl.errors import MlrlError
 from mlrl.sources.periods import Periods
 
@@ -322,10 +323,36 @@ REAL = {
 }
 
 
-@pytest.mark.parametrize("name", REAL)
-def test_the_real_questions_have_their_known_answers(real_data, name):
+@pytest.fixture(scope="module", params=REAL)
+def extract(request):
+    """Its name, and a reader that its tests share."""
+    return request.param, LatestRecords()
+
+
+def test_the_open_extracts_load_as_they_stand(real_data, extract):
+    name, read = extract
+    patients, visits, labels = {
+        "meps": (146_963, 1_582_964, (106_973, 7_854)),
+        "nhanes": (56_253, 56_253, (44_991, 2_808)),
+        "nhds": (125_741, 125_741, None),
+        "physionet2012": (12_000, 12_000, None),
+    }[name]
+    task = ["task=labels", f"task.path={real_data}/{name}/labels.csv.gz"] if labels else ["task=mortality_paper"]
+    cohort = cohort_of("data=tables", f"data.path={real_data}/{name}", *task, read=read)
+    assert (len(cohort.records.patients), len(cohort.records.visits)) == (patients, visits)
+    if labels:
+        assert counts_of(cohort) == labels
+    else:
+        assert cohort.records.visits.died.sum() == {"nhds": 2_705, "physionet2012": 1_707}[name]
+    if name == "physionet2012":
+        rows = pd.read_parquet(real_data / name / "measurements.parquet").drop_duplicates()
+        assert len(cohort.records.measurements) == len(rows)
+
+
+def test_the_real_questions_have_their_known_answers(real_data, extract):
+    name, read = extract
     (overrides, counts), *others = REAL[name]
-    cohort = cohort_of("data=tables", f"data.path={real_data / name}", *overrides)
+    cohort = cohort_of("data=tables", f"data.path={real_data / name}", *overrides, read=read)
     assert counts_of(cohort) == counts
     if (real_data / name / "labels.csv.gz").exists():
         labels = pd.read_csv(real_data / name / "labels.csv.gz", dtype=str)

@@ -15,6 +15,7 @@ from helpers import cohort_of, labels_of, quick, samples_of, write_tables
 from mlrl import api
 from mlrl.cohort.describe import describe
 from mlrl.cohort.splits import TEST
+from mlrl.commands.common import LatestRecords
 from mlrl.errors import MlrlError
 from mlrl.sources import diabetes130
 
@@ -39,14 +40,14 @@ def write(folder, **tables):
 
 @pytest.mark.parametrize(("source", "folder"), COUNTS)
 def test_counts_on_the_open_data(real_data, source, folder):
-    totals, by_task = COUNTS[source, folder]
+    (totals, by_task), read = COUNTS[source, folder], LatestRecords()
     for task, expected in zip(TASKS, by_task, strict=True):
         overrides = f"data={source}", f"data.path={real_data / folder}", f"task={task}"
         if expected is None:
             with pytest.raises(MlrlError, match="needs dates of death"):
-                cohort_of(*overrides)
+                cohort_of(*overrides, read=read)
             continue
-        found = describe(cohort_of(*overrides))
+        found = describe(cohort_of(*overrides, read=read))
         assert [found[key] for key in ("patients", "visits", "fatal_visits", "distinct_tokens")] == totals
         assert (found["samples"], found["positives"]) == expected
 

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import yaml
 from extracts import LAYOUT, courses_of, planted_extract, write_extract
-from helpers import ROOT, blocks, cohort_of, counts_of, quick, samples_of
+from helpers import ROOT, blocks, cohort_of, quick, samples_of
 
 from mlrl import api
 from mlrl.errors import MlrlError
@@ -317,25 +317,3 @@ def test_the_layouts_in_the_docs_read_such_files(tmp_path):
     assert {"icd10:I509", "icd10:N179"} <= set(found.events.code.text().to_pylist())
     found = records_of(tmp_path, undated, stays=wide)
     assert (found.metadata.dated, found.visits.died.tolist(), len(found.measurements)) == (False, [False, True], 3)
-
-
-@pytest.mark.parametrize(
-    ("name", "patients", "visits", "labels"),
-    [
-        ("meps", 146_963, 1_582_964, (106_973, 7_854)),
-        ("nhanes", 56_253, 56_253, (44_991, 2_808)),
-        ("nhds", 125_741, 125_741, None),
-        ("physionet2012", 12_000, 12_000, None),
-    ],
-)
-def test_the_open_extracts_load_as_they_stand(real_data, name, patients, visits, labels):
-    task = ["task=labels", f"task.path={real_data}/{name}/labels.csv.gz"] if labels else ["task=mortality_paper"]
-    cohort = cohort_of("data=tables", f"data.path={real_data}/{name}", *task)
-    assert (len(cohort.records.patients), len(cohort.records.visits)) == (patients, visits)
-    if labels:
-        assert counts_of(cohort) == labels
-    else:
-        assert cohort.records.visits.died.sum() == {"nhds": 2_705, "physionet2012": 1_707}[name]
-    if name == "physionet2012":
-        rows = pd.read_parquet(real_data / name / "measurements.parquet").drop_duplicates()
-        assert len(cohort.records.measurements) == len(rows)
