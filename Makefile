@@ -7,7 +7,7 @@ run: .venv/installed
 	.venv/bin/python train.py model=mlrl
 
 test: .venv/installed-dev
-	.venv/bin/python -m pytest --quiet --numprocesses 2
+	.venv/bin/python -m pytest --quiet --numprocesses 2 --dist worksteal
 
 lint: .venv/installed-dev
 	.venv/bin/ruff check .
