@@ -86,11 +86,12 @@ def process_state():
 
 
 def test_the_callers_process_and_hydra_are_left_alone(tmp_path):
+    small = quick("med2vec", 1)  # which composes, and so must come before the caller's Hydra
     (tmp_path / "theirs.yaml").write_text("answer: 42")
     frame = planted_table(300)
     with hydra.initialize_config_dir(str(tmp_path), job_name="theirs", version_base="1.2"):
         before = process_state()
-        run = api.train(*quick("med2vec", 1), END, "+trainer.deterministic=true", data=frame, out=tmp_path / "run")
+        run = api.train(*small, END, "+trainer.deterministic=true", data=frame, out=tmp_path / "run")
         api.load(run).predict(frame)
         api.build_model("mlp", api.datamodule(END, data=frame))
         with pytest.raises(api.MlrlError):
