@@ -5,10 +5,10 @@ import os
 import random
 import re
 import signal
-import subprocess
 import sys
 import warnings
 
+import forked
 import hydra
 import numpy as np
 import pandas as pd
@@ -86,11 +86,12 @@ def process_state():
 
 
 def test_the_callers_process_and_hydra_are_left_alone(tmp_path):
+    small = quick("med2vec", 1)  # which composes, and so must come before the caller's Hydra
     (tmp_path / "theirs.yaml").write_text("answer: 42")
     frame = planted_table(300)
     with hydra.initialize_config_dir(str(tmp_path), job_name="theirs", version_base="1.2"):
         before = process_state()
-        run = api.train(*quick("med2vec", 1), END, "+trainer.deterministic=true", data=frame, out=tmp_path / "run")
+        run = api.train(*small, END, "+trainer.deterministic=true", data=frame, out=tmp_path / "run")
         api.load(run).predict(frame)
         api.build_model("mlp", api.datamodule(END, data=frame))
         with pytest.raises(api.MlrlError):
@@ -108,7 +109,7 @@ from mlrl import api
 assert logging.getLogger("pytorch_lightning.utilities.rank_zero").getEffectiveLevel() == level
 assert not [entry for entry in warnings.filters if entry[3] and "lightning" in str(entry[3])]
 """
-    subprocess.run([sys.executable, "-c", script], check=True)
+    forked.run([sys.executable, "-c", script])
 
 
 class PressCtrlC(Callback):
