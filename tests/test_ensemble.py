@@ -12,15 +12,17 @@ from sklearn.metrics import roc_auc_score
 
 from mlrl import api
 from mlrl.cohort.splits import TEST, TRAIN, VAL, inner_splits
+from mlrl.cohort.target_spec import TargetSpec
 from mlrl.data import datamodule
 from mlrl.errors import MlrlError
+from mlrl.evaluation.link import Link
 from mlrl.models.ensemble import fit_weights
 from mlrl.scoring.saved import logits_of
 
 
 def test_each_training_and_validation_patient_validates_once_and_no_test_patient_is_touched():
     cohort = cohort_of("data.patients=600")
-    splits = np.array(inner_splits(cohort.split, cohort.samples, 4, seed=0))
+    splits = np.array(inner_splits(cohort.split, cohort.samples, 4, 0, cohort.exposure))
     assert ((splits == VAL).sum(0) == (cohort.split != TEST)).all()
     assert ((splits == TEST) == (cohort.split == TEST)).all()
     positives = np.unique(cohort.samples.patient[cohort.samples.label])
@@ -32,8 +34,9 @@ def test_weights_follow_the_evidence_and_stay_level_without_any():
     first, second, noise = rng.normal(size=(3, 50_000))
     label = rng.random(50_000) < expit(1.5 * first + 0.5 * second - 2)
     logits = np.column_stack([first, second, noise - first])
-    assert fit_weights(logits, label) == pytest.approx([0.75, 0.25, 0], abs=0.02)
-    assert fit_weights(logits[:12, :2], label[:12]) == pytest.approx([0.5, 0.5], abs=0.1)
+    likelihood = Link.of(TargetSpec()).likelihood
+    assert fit_weights(logits[:, None], likelihood(label[:, None])) == pytest.approx([0.75, 0.25, 0], abs=0.02)
+    assert fit_weights(logits[:12, None, :2], likelihood(label[:12, None])) == pytest.approx([0.5, 0.5], abs=0.1)
 
 
 def test_validation_figures_come_from_members_that_never_saw_the_patient(tmp_path):

@@ -12,7 +12,8 @@ from mlrl import errors
 from mlrl.cohort.courses import MEAN
 from mlrl.cohort.vocabulary import Vocabulary
 from mlrl.data.batch import Batch
-from mlrl.models.base import Rate
+from mlrl.data.datamodule import CohortDataModule
+from mlrl.models.base import Model, Rate
 from mlrl.models.embedding import CodeEmbedding, random_table, sample_codes, sum_by_visit
 from mlrl.models.encoder import EncoderModel, Encoding
 from mlrl.models.layers import Pooling, at_steps, pool
@@ -36,6 +37,7 @@ class DeepPatient(EncoderModel):
 
     mean: Tensor
     spread: Tensor
+    keeps_scale = False
 
     def __init__(self, settings: Settings, vocabulary: Vocabulary) -> None:
         super().__init__(settings, vocabulary, settings.width)
@@ -121,8 +123,15 @@ class DeepPatient(EncoderModel):
     def outcome_stage(self) -> TrainingStage:
         return TrainingStage(OUTCOME, self.loss, [*self.head.parameters(), *self.time_effect.parameters()])
 
+    def start_from(self, earlier: Model, data: CohortDataModule, same_outcome: bool) -> None:
+        """A head that is taken over needs the scale that it was trained on."""
+        super().start_from(earlier, data, same_outcome)
+        self.keeps_scale = same_outcome
+        self.mean.copy_(earlier.get_buffer("mean"))
+        self.spread.copy_(earlier.get_buffer("spread"))
+
     def on_train_start(self) -> None:
-        if not self.stage.is_pretraining:
+        if not (self.stage.is_pretraining or self.keeps_scale):
             self.standardise(
                 self.datamodule.train.batches() if self.datamodule else self.trainer.train_dataloader or []
             )

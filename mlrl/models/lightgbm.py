@@ -101,7 +101,9 @@ class BoostedTrees(HistoryCountModel):
 
     def _dataset(self, problem: Problem) -> Any:
         label = problem.likelihood.happened[:, 0]
-        return _lightgbm().Dataset(problem.features, label, init_score=problem.offset if self.offset else None)
+        return _lightgbm().Dataset(
+            problem.features, label, init_score=problem.offset.ravel(order="F") if self.offset else None
+        )
 
     def get_extra_state(self) -> Tensor:
         """The trees in LightGBM's text format, as bytes, so that they are saved like any weights."""

@@ -14,6 +14,8 @@ from mlrl.models.history_counts import HistoryCountModel
 from mlrl.models.ridge import Ridge
 from mlrl.registry import MODELS
 
+HEAD_START = 2.0  # in log-likelihood: what a correction to an earlier model must gain over the slightest one
+
 
 @MODELS.register("lr")
 class Logistic(HistoryCountModel):
@@ -54,6 +56,8 @@ class Logistic(HistoryCountModel):
         for inverse_penalty in sorted(self.settings.inverse_penalties):
             weight, bias = solver.fit(1 / inverse_penalty)
             losses.append(val.likelihood.loss(val.features @ weight + bias + val.offset))
+            if self.offset and len(losses) == 1:
+                losses[0] -= HEAD_START
             since_best = len(losses) - 1 - np.argmin(losses)
             if since_best == 0:
                 self.weight.zero_()[self.kept] = torch.from_numpy(weight).squeeze(1).to(self.weight)

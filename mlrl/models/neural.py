@@ -19,6 +19,7 @@ from mlrl.models.transfer import take_over_weights
 
 OUTCOME = "outcome"
 OF_THE_OUTCOME = ("head", "time_effect")  # the layers that another outcome has no use for
+FINE_TUNING_PACE = 0.1  # for the same outcome, where full steps on a few patients would undo what many have taught
 NOT_PRETRAINED = """{} has not been pretrained, so it will do worse than it can. Before this fit, run:
 for stage in model.pretraining_stages():
     with model.in_stage(stage):
@@ -51,10 +52,12 @@ class NeuralModel(Model):
         self._frozen: list[nn.Parameter] = []
         self._pretrained = False
         self.is_fine_tuned = False
+        self._pace = 1.0  # times the learning rate
 
     def start_from(self, earlier: Model, data: CohortDataModule, same_outcome: bool) -> None:
         take_over_weights(self, earlier, self.vocabulary, but=() if same_outcome else OF_THE_OUTCOME)
         self._pretrained = self.is_fine_tuned = True
+        self._pace = FINE_TUNING_PACE if same_outcome else 1.0
 
     def loss(self, batch: Batch) -> Tensor:
         """On the outcome, as a mean over the batch's samples."""
@@ -129,7 +132,8 @@ class NeuralModel(Model):
         # The fused kernel unscales gradients itself, so under mixed precision Lightning cannot clip them first.
         trainer = self._trainer
         clips_mixed = trainer and trainer.gradient_clip_val and isinstance(trainer.precision_plugin, MixedPrecision)
-        return torch.optim.AdamW(groups, stage.learning_rate or self.hparams["learning_rate"], fused=not clips_mixed)
+        rate = self._pace * (stage.learning_rate or self.hparams["learning_rate"])
+        return torch.optim.AdamW(groups, rate, fused=not clips_mixed)
 
     def training_step(self, batch: Batch | list[Batch], batch_idx: int = 0) -> Tensor:
         parts = [batch] if isinstance(batch, Batch) else batch

@@ -18,7 +18,6 @@ from mlrl.models.transfer import Translated, counterparts_in
 from mlrl.scoring import profile
 from mlrl.scoring.inputs import Inputs
 from mlrl.scoring.saved import SavedModel
-from mlrl.scoring.shifts import shifts
 from mlrl.sources.settings import IcdMap, Names, UserPath
 
 SPLITS_FILE, INHERITED_FILE = "splits.parquet", "inherited.parquet"
@@ -73,14 +72,13 @@ class Earlier:
         return (ours.kind, ours.horizons) == (theirs.kind, theirs.horizons)
 
     def check(self, cohort: Cohort, icd_map: IcdMap) -> None:
-        """Refuses data that the model would misread, and notes what has shifted.
+        """Refuses data that the model would misread.
 
         A model that is trained further can learn other spellings and fields, but keeps its scales.
         """
         card, records, notes = self.model.card, cohort.records, cohort.metadata.notes
         if self.update == "finetune":
             profile.check_scales(card.profile, cohort.tokens, profile.accepted_fields(card, self.accepted))
-            notes += shifts(card.profile, records, cohort.tokens)
             return
         if card.tokenizer.target.categories:
             raise MlrlError("A model of task=next_diagnoses has no calibration. Leave out update=recalibrate.")
