@@ -25,7 +25,7 @@ optimizer: # a model's file sets its own learning rate and weight decay
   learning_rate: 0.001 # AdamW's
   weight_decay: 0.0 # AdamW's, on matrices alone
   batch_size: 500 # the most samples in a step, over all processes
-  patience: 5 # validations with no better AUROC before training stops
+  patience: 5 # validations with no better AUROC (for horizons and next diagnoses, loss) before training stops
 
 hydra:
   run:

@@ -78,15 +78,10 @@ def run(tmp_path_factory):
     return api.train(*QUESTION, "model=lr", data=simulated(4000), out=tmp_path_factory.mktemp("horizons"))
 
 
-@pytest.mark.parametrize("model", ["lr", "lightgbm", "mlp"])
+@pytest.mark.parametrize("model", ["lr", "lightgbm", "retain"])
 def test_risks_match_the_truth_under_heavy_censoring_and_a_competing_death(model, world, tmp_path):
-    sized = [
-        "optimizer.batch_size=1000",
-        "optimizer.learning_rate=0.005",
-        "optimizer.weight_decay=0",
-        "model.dropout=0",
-    ]
-    settings = {"mlp": [*quick("mlp", 3), *sized], "lightgbm": ["model.learning_rate=0.2"]}.get(model, [])
+    sized = [*quick("retain", 3), "optimizer.batch_size=500"]
+    settings = {"retain": sized, "lightgbm": ["model.learning_rate=0.2"]}.get(model, [])
     trained = api.train(*QUESTION, f"model={model}", *settings, "test=false", data=world, out=tmp_path)
     table = trained.predictions.assign(
         code=lambda rows: world["diagnoses"]["code"][rows["patient_id"].astype(int)].array
@@ -96,7 +91,7 @@ def test_risks_match_the_truth_under_heavy_censoring_and_a_competing_death(model
     assert risks.to_numpy() == pytest.approx(np.array([true_risks(code) for code in risks.index]), abs=0.035)
 
 
-@pytest.mark.parametrize("model", sorted(set(MODELS) - {"lr", "lightgbm", "mlp"}))
+@pytest.mark.parametrize("model", sorted(set(MODELS) - {"lr", "lightgbm", "retain"}))
 def test_every_model_gives_rising_risks_and_saves_them(model, tmp_path):
     frames = simulated(900)
     trained = api.train(*QUESTION, *quick(model, 2), data=frames, out=tmp_path)

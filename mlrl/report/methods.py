@@ -160,7 +160,8 @@ def _models(comparison: Comparison) -> str:
     if any(row.is_clinical_score and row.first["model"] != "age_sex" for row in by_model):
         sentences.append("A score's points became a risk by a rising logistic curve, fitted on training patients.")
     if networks := [row.first["model"] for row in by_model if row.first["epochs"] and is_described(row)]:
-        sentences.append(f"For {listed(networks)}, we used AdamW and kept the epoch with the best validation AUROC.")
+        best = f"the best validation {comparison.lead.stops_on}"
+        sentences.append(f"For {listed(networks)}, we used AdamW and kept the epoch with {best}.")
     if all(map(is_described, comparison.rows)):
         sentences.append("No resampling or weighting was used against class imbalance.")
     return " ".join(sentences)

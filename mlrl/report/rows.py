@@ -61,6 +61,11 @@ class Row:
         """Whether it gives risks, and was tested on enough patients for intervals."""
         return self.split == "test" and not self.smoke_test and not self.ranks_diagnoses
 
+    @property
+    def stops_on(self) -> str:
+        """The validation figure that chose its epoch."""
+        return "loss" if self.horizons or self.ranks_diagnoses else "AUROC"
+
     def has(self, metric: str) -> bool:
         return all(metric in _final_metrics(run.result) for run in self.runs)
 

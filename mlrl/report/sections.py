@@ -241,7 +241,9 @@ def _which_fold(row: Row) -> str:
 def _training(comparison: Comparison) -> Section:
     rows, (name, number) = comparison.rows, paper.numbered(comparison, "training")
     plots = {f"{name}_{key}": (label, figures.training_figure(rows, key, label)) for key, label in TRAINING.items()}
-    note = "A line for each run. Training stops when validation AUROC stalls, and the best epoch is tested."
+    note = (
+        f"A line for each run. Training stops when validation {rows[0].stops_on} stalls, and the best epoch is tested."
+    )
     note *= any(row.first["epochs"] for row in rows)
     return Section("training", f"Training{number}", note, {"members": row_tables.member_table(rows)}, dict(plots))
 

@@ -80,19 +80,23 @@ def _quiet_worker() -> QuietWorkers:
     return QuietWorkers()
 
 
-class AurocEarlyStopping(EarlyStopping):
-    """Counts an equal AUROC with a lower loss as an improvement, as Progress does."""
+class StopAfterBest(EarlyStopping):
+    """Counts as an improvement what Progress does, such as an equal AUROC with a lower loss."""
 
     def __init__(self, progress: Progress, patience: int) -> None:
-        super().__init__("val_auroc", mode="max", patience=patience, check_on_train_epoch_end=False)
+        monitor, mode = ("val_loss", "min") if progress.by_loss else ("val_auroc", "max")
+        super().__init__(monitor, mode=mode, patience=patience, check_on_train_epoch_end=False)
         self.progress = progress
+        self.worst_score = self.best_score
         if progress.best:
-            self.best_score = torch.tensor(progress.best["val_auroc"])
+            self.best_score = torch.tensor(
+                progress.best["val_loss"] if progress.by_loss else progress.best["val_auroc"]
+            )
             self.wait_count = progress.validations_since_best
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self.progress.validations_since_best == 0:
-            self.best_score = torch.tensor(-torch.inf)
+            self.best_score = self.worst_score
         super().on_validation_end(trainer, pl_module)
 
 

@@ -61,7 +61,8 @@ def _fit_stages(model: NeuralModel, data: CohortDataModule, fitting: Fitting) ->
     names = [stage.name for stage in stages]
     if len(set(names)) < len(names):
         raise MlrlError(f"Each training stage needs a name of its own, and these are {', '.join(names)}.")
-    progress, first_stage, resume_from, started = Progress(), 0, None, time.monotonic()
+    progress = Progress(by_loss=model.vocabulary.target.kind != "yes_or_no")
+    first_stage, resume_from, started = 0, None, time.monotonic()
     if last.exists():
         upgrade_checkpoints(model, fitting.folder)
         saved = read_checkpoint(last)
@@ -95,7 +96,7 @@ def _callbacks(stage: TrainingStage, progress: Progress, fitting: Fitting) -> li
     ]
     if not stage.is_pretraining:
         chosen += [
-            callbacks.AurocEarlyStopping(progress, fitting.patience),
+            callbacks.StopAfterBest(progress, fitting.patience),
             *fitting.callbacks,
             callbacks.ValidateLastWeights(),
             # A callback that averages the weights puts its own only into a full checkpoint.

@@ -33,6 +33,7 @@ class Progress:
 
     rows: list[Row] = field(default_factory=list)
     stopping: bool = False  # whether a callback had asked the latest stage to stop
+    by_loss: bool = False  # where AUROC sees only a part of the target, the validation loss chooses the best row
 
     @property
     def validated(self) -> list[Row]:
@@ -40,6 +41,8 @@ class Progress:
 
     @property
     def best(self) -> Row | None:
+        if self.by_loss:
+            return min(self.validated, key=lambda row: row["val_loss"], default=None)
         # The loss settles ties, which a perfect AUROC always is.
         return max(self.validated, key=lambda row: (row["val_auroc"], -row["val_loss"]), default=None)
 
