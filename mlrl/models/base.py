@@ -44,6 +44,10 @@ class Output:
     @property
     def logit(self) -> Tensor:
         """[B] of a yes-or-no outcome."""
+        if self.logits.shape[1] > 1:
+            raise MlrlError(
+                "This question has several logits. Pass Output.logits to self.target.loss, or use self.loss."
+            )
         return self.logits[:, 0]
 
 

@@ -64,7 +64,7 @@ ITEMS = [
     Item("22", "The full model", "methods", "whether the run's model/ folder is shared, and how"),
     Item("23a", "Performance, with intervals", "performance", ""),
     Item("23b", "Performance across centres", "groups", "all of it, unless the centre is a group"),
-    Item("24", "Results of updating", "", "all of it, if a model was updated"),
+    Item("24", "Results of updating", "update", ""),
     Item("25", "Interpretation"),
     Item("26", "Limitations", "summary", "those of the data and the design"),
     Item("27a", "Poor or missing inputs in use"),
@@ -81,6 +81,8 @@ def tripod_table(headings: Mapping[str, str], is_external: bool, unanswered: Col
         heading = headings.get(section)
         if is_external and number in OF_DEVELOPMENT:
             heading, left = None, "nothing, as no model was developed"
+        elif section == "update" and heading is None:
+            left = f"{ALL}, if a model was updated"
         elif section and (heading is None or number in unanswered):
             heading, left = None, ALL
         rows.append({"Item": number, "Topic": topic, "In this report": heading, "The author must add": left or None})

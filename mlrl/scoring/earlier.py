@@ -87,6 +87,11 @@ class Earlier:
                 f"update=recalibrate keeps the kind of question and its horizons, and that of init is: "
                 f"{self.model.task.in_words()} Leave it out, to train the model further."
             )
+        if len(cohort.samples.target_spec().baseline) > len(card.tokenizer.target.baseline):
+            raise MlrlError(
+                "Deaths compete with the outcome in this data, and the model of init has met none. Leave out "
+                "update=recalibrate, so that it can learn them."
+            )
         icd_map = icd_map or cohort.tokenizer.icd10_mapped or None
         inputs = Inputs.prepare(self.model, records, self.accepted, icd_map, lambda *_: cohort.samples)
         notes += inputs.records.metadata.notes[len(records.metadata.notes) :]
