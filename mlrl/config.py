@@ -13,6 +13,8 @@ from pydantic_core import to_jsonable_python
 _PACKAGE = Path(__file__).resolve().parent
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
 RUN_FILE, RESULT_FILE, FAILURE_FILE = "run.json", "result.json", "failure.txt"
+SPLITS_FILE, PREDICTIONS_FILE = "splits.parquet", "predictions.parquet"
+INHERITED_FILE, BEFORE_FILE = "inherited.parquet", "predictions_before.parquet"  # of a run with init
 RESULT_FORMAT, FAILURE_HEADING = 2, "This mlrl job failed."
 SMALLEST_GROUP = 11  # no shareable file describes fewer patients
 A_FILE = "a file"  # what a shareable file says in place of a path

@@ -11,7 +11,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from mlrl.config import FAILURE_FILE, FAILURE_HEADING, RESULT_FILE, RUN_FILE
+from mlrl.config import BEFORE_FILE, FAILURE_FILE, FAILURE_HEADING, INHERITED_FILE, RESULT_FILE, RUN_FILE, SPLITS_FILE
 from mlrl.errors import MlrlError
 
 RISKS = "risks"  # predict's table, whose name the user chooses
@@ -42,9 +42,9 @@ SIGNATURES = {
     "optimization_results.yaml": "name: optuna",
 }
 RUN_PARTS = (
-    "splits.parquet",
-    "inherited.parquet",
-    "predictions_before.parquet",
+    SPLITS_FILE,
+    INHERITED_FILE,
+    BEFORE_FILE,
     "model/model.json",
     "model/weights.safetensors",
     "checkpoints/best.ckpt",

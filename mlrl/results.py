@@ -52,18 +52,14 @@ class Importance(TypedDict):
     trend: int  # of a number: 1 if higher values raise the risk, -1 if they lower it, 0 if neither is clear
 
 
-class Evaluation(Assessment):
-    predictors: NotRequired[list[Importance]]  # format 1 has none
-    smoke_test: bool
+class Figures(Assessment):
     threshold: float
     val: Metrics | None  # None for an external validation
 
 
-class Before(Assessment):
-    """The model that a run started from, on the run's own patients."""
-
-    threshold: float
-    val: Metrics
+class Evaluation(Figures):
+    predictors: NotRequired[list[Importance]]  # format 1 has none
+    smoke_test: bool
 
 
 class MemberResult(TypedDict):
@@ -88,7 +84,7 @@ class Result(Identity, Training, Evaluation):
     task: str
     question: NotRequired[str]  # in one sentence; format 1 has it only in cohort.json
     earlier_question: NotRequired[str]  # that of the model which it started from
-    before: NotRequired[Before]  # where that model's predictions have the same form
+    before: NotRequired[Figures]  # of that model on this run's patients, where its predictions have the same form
     synthetic: bool
     private: bool  # whether its figures describe so few real patients that they must not be shared
     training_seconds: float

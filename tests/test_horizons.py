@@ -1,4 +1,4 @@
-"""Time to event: who is followed for how long, the risks beside a known truth, and the figures beside plain formulas."""
+"""Time to event: who is followed for how long, risks beside a known truth, and figures beside plain formulas."""
 
 import itertools
 
@@ -15,7 +15,7 @@ from sklearn.metrics import roc_auc_score
 
 from mlrl import api
 from mlrl.cohort.target_spec import TargetSpec
-from mlrl.cohort.time_to_event import CENSORED, DEATH, OUTCOME
+from mlrl.cohort.time_to_event import CENSORED, DEATH, OUTCOME, status_at
 from mlrl.cohort.vocabulary import Vocabulary
 from mlrl.evaluation.censoring import concordance, weighted_status
 from mlrl.evaluation.link import Link
@@ -80,7 +80,7 @@ def run(tmp_path_factory):
 
 @pytest.mark.parametrize("model", ["lr", "lightgbm", "retain"])
 def test_risks_match_the_truth_under_heavy_censoring_and_a_competing_death(model, world, tmp_path):
-    sized = [*quick("retain", 3), "optimizer.batch_size=500"]
+    sized = [*quick("retain", 3), "optimizer.batch_size=500", "model.code_dropout=0", "model.dropout=0"]
     settings = {"retain": sized, "lightgbm": ["model.learning_rate=0.2"]}.get(model, [])
     trained = api.train(*QUESTION, f"model={model}", *settings, "test=false", data=world, out=tmp_path)
     table = trained.predictions.assign(
@@ -129,8 +129,9 @@ def test_each_sample_counts_for_as_long_as_it_was_seen():
 @pytest.mark.parametrize("task", ["mortality", "readmission"])
 def test_with_nobody_censored_each_horizon_has_the_labels_of_its_own_question(task, planted_file):
     source = [*table_overrides(planted_file), f"task={task}"]
-    outcomes = cohort_of(*source, "task.horizons=[26,27,150]").samples.outcomes().values()
-    for days, (positive, negative) in zip((26, 27, 150), outcomes, strict=True):
+    samples = cohort_of(*source, "task.horizons=[26,27,150]").samples
+    for days in (26, 27, 150):
+        positive, negative = status_at(days, samples.days, samples.ending)
         label = cohort_of(*source, f"task.days={days}").samples.label
         assert (positive == label).all()
         assert (negative == ~label).all()
@@ -261,6 +262,20 @@ def test_a_saved_model_predicts_explains_and_is_validated_at_its_horizons(run, t
     assert outside.result["test"]["concordance"] > 0.55
 
 
+def test_a_horizon_with_few_events_gets_a_caution_and_no_interval(tmp_path):
+    run = api.train(*QUESTION, "task.horizons=[10,400]", "model=lr", data=simulated(2000), out=tmp_path)
+    assert run.result["test_ci"]["horizons"]["10"] is None
+    assert "Too few events for intervals at 10 days" in (tmp_path / "report.html").read_text()
+
+
+def test_recalibration_refuses_deaths_that_the_model_has_no_hazard_for(tmp_path):
+    frames = simulated(900)
+    immortal = frames | {"patients": frames["patients"].drop(columns="death_date")}
+    first = api.train(*QUESTION, "model=lr", data=immortal, out=tmp_path / "first")
+    with pytest.raises(api.MlrlError, match="cannot add the competing deaths"):
+        api.train(f"init={first.folder}", "update=recalibrate", "patients_are_new=true", data=frames, out=tmp_path)
+
+
 def test_a_stock_trainer_fits_and_reloads_it(tmp_path):
     data = api.datamodule(*QUESTION[:-1], data=simulated(600))
     model = api.build_model("retain", data, "model.width=8")
@@ -280,7 +295,7 @@ def test_a_stock_trainer_fits_and_reloads_it(tmp_path):
         ("task.horizons=[1.5]", "whole days"),
         ("task.horizons=[0,5]", "greater than 0"),
         ("model=charlson", "model=charlson cannot give risks for task.horizons"),
-        ("task.horizons=[100,3000] task.death=positive", "0 with a negative one at 3000 days"),
+        ("task.horizons=[100,3000]", "0 with a negative one at 3000 days"),
     ],
 )
 def test_what_cannot_be_answered_is_refused(overrides, message, tmp_path):

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mlrl import api
-from mlrl.cohort.inheritance import TRAINED, UNSEEN, VALIDATED
+from mlrl.cohort.seen import TRAINED, UNSEEN, VALIDATED
 from mlrl.cohort.splits import TEST, VAL, _by_fold
 from mlrl.scoring.saved import logits_of
 
@@ -134,10 +134,12 @@ def test_folds_are_dealt_around_those_whom_a_model_has_seen(trained_share, valid
     rng = np.random.default_rng(0)
     draw, turn = rng.random(5000), rng.integers(0, 10, 5000)
     exposure = np.select([draw < trained_share, draw < trained_share + validated_share], [TRAINED, VALIDATED], UNSEEN)
-    split = _by_fold(turn, exposure, np.ones(5000, bool))
+    split = _by_fold(turn, 3, exposure, np.ones(5000, bool))
     assert (exposure[split == TEST] == UNSEEN).all()
     assert (exposure[split == VAL] != TRAINED).all()
     assert [np.mean(split == TEST), np.mean(split == VAL)] == pytest.approx([0.1, 0.1], abs=0.06)
+    other = _by_fold(turn, 4, exposure, np.ones(5000, bool))
+    assert (other == split).all() or not ((other == TEST) & (split == TEST)).any()
 
 
 def test_ids_that_only_look_the_same_can_be_stated_to_be_new(trained, tmp_path):
@@ -150,6 +152,23 @@ def test_ids_that_only_look_the_same_can_be_stated_to_be_new(trained, tmp_path):
         api.train(f"init={first.folder / 'model'}", *BRIEF, data=site, out=tmp_path)
     run = api.train(f"init={first.folder / 'model'}", "patients_are_new=true", *BRIEF, data=site, out=tmp_path)
     assert str(first.folder) not in (run.folder / "result.json").read_text()
+
+
+def test_two_sites_that_number_their_patients_alike_stay_apart(trained, tmp_path):
+    first, site = trained("lr"), planted_table(seed=5).assign(birth_date="1950-01-01")
+    second = api.train(f"init={first.folder}", "patients_are_new=true", *BRIEF, data=site, out=tmp_path / "second")
+    model = api.load(second)
+    there = model.evaluate(site, out=tmp_path / "there", end="2100-01-01")
+    assert set(there.predictions["patient_id"]) == ids_of(second, "test")
+    table = planted_table()
+    with pytest.raises(api.MlrlError, match="No sample is left"):
+        model.evaluate(table[table["patient_id"].isin(ids_of(first, "train"))], out=tmp_path / "back", end="2100-01-01")
+
+
+def test_the_rule_for_the_threshold_is_kept(second_site, tmp_path):
+    first = api.train("model=lr", "threshold=sensitivity:0.99", *BRIEF, data=planted_table(), out=tmp_path / "first")
+    run = api.train(f"init={first.folder}", "update=recalibrate", *BRIEF, data=second_site, out=tmp_path / "second")
+    assert run.result["settings"]["threshold"] == "sensitivity:0.99"
 
 
 @pytest.mark.parametrize("model", ["mlrl_plus", "retain"])

@@ -105,6 +105,37 @@ def test_a_saved_model_lists_the_same_diagnoses(run, table, tmp_path):
         model.explain(table)
 
 
+def test_an_update_keeps_the_head_and_the_baselines_of_its_own_patients(run, tmp_path):
+    site = chained_table(150, seed=2)
+    updated = api.train(
+        f"init={run.folder}", "data.end=2100-01-01", "trainer.max_epochs=1", "logger=csv", data=site, out=tmp_path
+    )
+    assert updated.result["test"]["recall_at_10"] == pytest.approx(
+        updated.result["before"]["test"]["recall_at_10"], abs=0.05
+    )
+    assert updated.result["test"]["baselines"] == updated.result["before"]["test"]["baselines"]
+
+
+def test_a_diagnosis_outside_any_visit_is_past_and_a_visit_on_the_same_day_is_not_next(tmp_path):
+    rng, ids = np.random.default_rng(0), np.arange(600)
+    code = rng.choice(CODES[:15], 600).astype(str)
+    days = {"stay": "2020-01-01", "same-day": "2020-01-01", "next": "2020-03-01"}
+    visits = pd.concat(
+        pd.DataFrame(
+            {"patient_id": ids, "visit_id": ids + 1000 * n, "admitted": day, "discharged": day, "inpatient": n == 0}
+        )
+        for n, day in enumerate(days.values())
+    )
+    billed = visits[["patient_id", "visit_id"]].astype(str).assign(code=[*["401"] * 1200, *code])
+    listed = pd.DataFrame({"patient_id": ids.astype(str), "time": "2019-12-01", "code": code})
+    layout = {"visits": {"file": "visits"}, "events": [{"file": "diagnoses", "feature": "diagnoses"}]}
+    frames = {"visits": visits, "diagnoses": pd.concat([billed, listed]), "layout": layout}
+    rows = api.train(*QUESTION, *quick("mlp", 1), data=frames, out=tmp_path).predictions
+    assert (rows["diagnoses"] == "icd9:" + code[rows["patient_id"].astype(int)]).all()
+    assert (rows["own_past_recall_at_10"] == 1).all()
+    assert rows["new_recall_at_10"].isna().all()
+
+
 @pytest.mark.parametrize("model", sorted(set(NEURAL_MODELS) - {"mlrl_plus"}))
 def test_every_neural_model_can_do_it(model, table, tmp_path):
     figures = api.train(*QUESTION, *quick(model, 1), "test=false", data=table, out=tmp_path).result["val"]

@@ -10,9 +10,10 @@ import pandas as pd
 
 from mlrl.arrays import Array
 from mlrl.cohort.giveaways import giveaways
-from mlrl.cohort.inheritance import UNSEEN, Inheritance, Seen
+from mlrl.cohort.inheritance import Inheritance
 from mlrl.cohort.samples import Samples, apply_exclusions
 from mlrl.cohort.score_items import SCORE_INPUTS, check_scorable
+from mlrl.cohort.seen import UNSEEN, Seen
 from mlrl.cohort.small_cells import patient_count
 from mlrl.cohort.splits import LEFT_OUT, SPLIT_NAMES, TEST, TRAIN, VAL, CohortSettings, split_patients
 from mlrl.cohort.task import Task
@@ -105,10 +106,11 @@ class Cohort:
                 f"The model of init has learned from {seen:,} of these {len(self.exposure):,} patients. They are never "
                 f"tested, and validate only if they did so before. {SAME_IDS}"
             )
-        other = "another horizon" if is_at_a_horizon else "another task"
+        if is_at_a_horizon:
+            return "A negative one must have been followed for so long. Use other task.horizons, or more patients."
         return (
             f"The cohort has {self.samples.label.sum():,} positives in {len(self.samples):,} samples. Use more "
-            f"patients, {other}, or another split (data.fold=0 is dealt first)."
+            "patients, another task, or another split (data.fold=0 is dealt first)."
         )
 
     def splits_table(self) -> pd.DataFrame:
@@ -172,8 +174,9 @@ def build_cohort(
     else:
         days = steps.days_since(steps.last_read(training), training.time)
         tokenizer, tokens = tokenizer.fit(selection, training_steps, days, settings.max_vocabulary, metadata)
-        tokenizer = tokenizer.changed(target=training.target_spec()) if len(training) else tokenizer
         tokenizer = earlier.extended(tokenizer, records) if earlier else tokenizer
+        if len(training):  # with none, `check_trainable` says why
+            tokenizer = tokenizer.changed(target=earlier.target_for(training) if earlier else training.target_spec())
     cohort = Cohort(records, task, settings, samples, split, learnable, tokenizer, tokens, metadata, exposure)
     _check_inputs(cohort)
     metadata.notes += giveaways(tokens, training, tokenizer.reach)

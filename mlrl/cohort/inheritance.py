@@ -3,45 +3,19 @@
 from dataclasses import dataclass
 from functools import cache
 
-import numpy as np
-import pyarrow as pa
-
-from mlrl.arrays import Array
 from mlrl.cohort.code_levels import Equivalences, at_level
 from mlrl.cohort.lineage import parents
+from mlrl.cohort.samples import Samples
+from mlrl.cohort.seen import Seen
+from mlrl.cohort.target_spec import TargetSpec
 from mlrl.cohort.task import View
 from mlrl.cohort.tokenizer import Tokenizer
 from mlrl.cohort.vocabulary import UNKNOWN, Vocabulary
-from mlrl.sources.column import BLANK, Column, loose_ids
 from mlrl.sources.icd_catalogue import cms_equivalences
 from mlrl.sources.principal import split_principal
 from mlrl.sources.records import Records
 
-UNSEEN, VALIDATED, TRAINED = range(3)  # how much a model has learned from a patient
 FITTED = ("tokens", "bins", "normal_scores", "names")  # of a tokenizer
-
-
-@dataclass(frozen=True)
-class Seen:
-    """The ids of the patients whom a model, or any that it started from, has learned from."""
-
-    trained: frozenset[str] = frozenset()
-    validated: frozenset[str] = frozenset()  # who only chose its epoch, calibration and threshold
-
-    def __or__(self, other: Seen) -> Seen:
-        trained = self.trained | other.trained
-        return Seen(trained, (self.validated | other.validated) - trained)
-
-    def exposure(self, records: Records) -> Array:
-        """For each patient: UNSEEN, VALIDATED or TRAINED. Ids that have lost their zeros still match."""
-        if not (self.trained or self.validated):
-            return np.full(len(records.patients), UNSEEN)
-        patients = Column.of(loose_ids(records.patients.id))
-        is_among = [
-            patients.positions_in(loose_ids(pa.array(ids, pa.string()))) != BLANK
-            for ids in (self.trained, self.validated)
-        ]
-        return np.select(is_among, [TRAINED, VALIDATED], UNSEEN)
 
 
 @dataclass(frozen=True)
@@ -60,18 +34,14 @@ class Inheritance:
         kept = FITTED if self.grows else Tokenizer.model_fields.keys() - {*View.model_fields, "icd10_mapped"}
         return new.changed(**self.tokenizer.model_dump(include=set(kept)))
 
-    def extended(self, fitted: Tokenizer, records: Records) -> Tokenizer:
-        """With every ICD-10 category that has a counterpart, since a small training set shows only a few of them.
+    def target_for(self, training: Samples) -> TargetSpec:
+        """The same outcome keeps the earlier target where that serves, so that the logits keep their meaning."""
+        earlier = self.tokenizer.target
+        return earlier if self.same_outcome and training.fit_in(earlier) else training.target_spec()
 
-        The same outcome keeps its intervals, so that the earlier model's logits keep their meaning.
-        """
+    def extended(self, fitted: Tokenizer, records: Records) -> Tokenizer:
+        """With every ICD-10 category that has a counterpart, since a small training set shows only a few of them."""
         earlier = self.tokenizer.vocabulary
-        if (
-            self.same_outcome
-            and earlier.target.horizons
-            and len(fitted.target.baseline) <= len(earlier.target.baseline)
-        ):
-            fitted = fitted.changed(target=earlier.target)
         if fitted.icd10_mapped or "icd9" not in earlier.fields or not _has_icd10(records):
             return fitted
         categories = sorted({at_level(f"icd10:{code}", "category") for code in _equivalences().listed})

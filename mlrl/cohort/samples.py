@@ -120,6 +120,14 @@ class Samples(Anchors):
         """What a model predicts that is trained on these samples."""
         return TargetSpec()
 
+    def have_the_form_of(self, spec: TargetSpec) -> bool:
+        """Whether a model with that target, which was fitted on other samples, can be judged on these."""
+        return spec.kind == "yes_or_no"
+
+    def fit_in(self, spec: TargetSpec) -> bool:
+        """Whether it could also learn all that they show."""
+        return self.have_the_form_of(spec)
+
     def model_targets(self, spec: TargetSpec) -> Array | sparse.csr_matrix:
         """[samples, any] as a Batch has them."""
         return self.targets

@@ -7,9 +7,9 @@ import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt, field_validator
 
 from mlrl.arrays import Array, earliest_by
-from mlrl.cohort.inheritance import TRAINED, UNSEEN
 from mlrl.cohort.samples import Samples
 from mlrl.cohort.score_items import ScoreName
+from mlrl.cohort.seen import TRAINED, UNSEEN
 from mlrl.errors import MlrlError, Settings
 from mlrl.sources.column import BLANK
 from mlrl.sources.records import Metadata, Records
@@ -23,6 +23,7 @@ WITHOUT_SAMPLES = 2  # among `_outcome_groups`
 SPLIT_NAMES = ("train", "val", "test")
 SPELLINGS = {TRAIN: "^train(ing)?$", VAL: "^(val|valid|validation|tuning|dev)$", TEST: "^(test|testing|held[-_ ]?out)$"}
 DRAWN_FOR_VALIDATION = "training patients who validate, as data.splits names nobody for that"
+DEALT_AROUND = "patients whom the model of init has learned from, so that only others are tested"
 
 
 class CohortSettings(Settings):
@@ -70,7 +71,8 @@ def split_patients(
     elif settings.test_after:
         split = _by_date(records, samples, settings.test_after)
     else:
-        split = _by_fold((_deal(group, settings.split_seed) - chosen) % FOLDS, exposure, group < WITHOUT_SAMPLES)
+        split = _by_fold(_deal(group, settings.split_seed), chosen, exposure, group < WITHOUT_SAMPLES)
+        tally.note(DEALT_AROUND, exposure != UNSEEN)
     if settings.splits and (split == VAL).any() and (chosen or settings.split_seed):
         raise MlrlError("data.splits names the validation patients, so data.fold and data.split_seed have no use.")
     if settings.fold == "none":
@@ -81,20 +83,22 @@ def split_patients(
     split[untestable], split[biased] = LEFT_OUT, TRAIN
     if (settings.splits or settings.test_after) and not (split == VAL).any():
         training = np.flatnonzero(split == TRAIN)
-        turn, may_validate = (
-            (_deal(group[training], settings.split_seed) - chosen) % FOLDS,
-            exposure[training] != TRAINED,
-        )
+        turn = (_deal(group[training], settings.split_seed) - chosen) % FOLDS
+        may_validate = exposure[training] != TRAINED
         split[training[may_validate & (turn < _folds_for(1 / FOLDS, may_validate))]] = VAL
         tally.note(DRAWN_FOR_VALIDATION, (split == VAL) & bool(settings.splits))
     return split
 
 
-def _by_fold(turn: Array, exposure: Array, has_samples: Array) -> Array:
-    """The first fold in `turn` is tested and the next validates. Where few patients may, further folds join them."""
+def _by_fold(fold: Array, chosen: int, exposure: Array, has_samples: Array) -> Array:
+    """The chosen fold is tested and the next validates. Where few patients may, further folds join them.
+
+    There are then fewer test sets to choose from, and no two of them overlap.
+    """
     may_test, may_validate = exposure == UNSEEN, exposure != TRAINED
     share = min(1 / FOLDS, may_validate[has_samples].sum() / max(2 * has_samples.sum(), 1))
     test_folds = _folds_for(share, may_test[has_samples])
+    turn = (fold - chosen % (FOLDS // test_folds) * test_folds) % FOLDS
     tested = may_test & (turn < test_folds)
     if may_test.all():  # in a small cohort, the shares that are left may round to another fold
         return np.select([tested, turn == 1], [TEST, VAL], TRAIN)

@@ -38,7 +38,12 @@ class TimedSamples(Samples):
         return ending_of(self.targets)
 
     def outcomes(self) -> dict[str, tuple[Array, Array]]:
-        return {f" at {horizon} days": status_at(horizon, self.days, self.ending) for horizon in self.horizons}
+        """The dead are no negatives here: a horizon that nobody has lived to cannot be judged."""
+        outcomes = {}
+        for horizon in self.horizons:
+            positive, negative = status_at(horizon, self.days, self.ending)
+            outcomes[f" at {horizon} days"] = positive, negative & (self.days >= horizon)
+        return outcomes
 
     def target_columns(self) -> dict[str, Array]:
         return {"followed_days": self.days, "ending": pd.array(ENDINGS, dtype="str").take(self.ending)}
@@ -55,6 +60,13 @@ class TimedSamples(Samples):
         days = np.where(is_cut, np.minimum(self.days, allowed), self.days)
         closes = np.where(is_cut, self.closes - days_too_many * DAY, self.closes)
         return replace(self, targets=_targets(days, ending), closes=closes)
+
+    def have_the_form_of(self, spec: TargetSpec) -> bool:
+        return spec.horizons == list(self.horizons)
+
+    def fit_in(self, spec: TargetSpec) -> bool:
+        has_every_cause = len(spec.baseline) > 1 or not (self.ending == DEATH).any()
+        return self.have_the_form_of(spec) and has_every_cause
 
     def target_spec(self) -> TargetSpec:
         """Short intervals, each with about as many events, so that little is assumed about those who leave in one."""

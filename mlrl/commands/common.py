@@ -12,12 +12,13 @@ from mlrl.cohort.cohort import Cohort, build_cohort
 from mlrl.cohort.score_items import SCORE_INPUTS
 from mlrl.cohort.splits import CohortSettings
 from mlrl.cohort.tasks import build_task
-from mlrl.commands.resolving import with_code_lists, with_keys_of_init, with_members
+from mlrl.commands.resolving import with_code_lists, with_members
 from mlrl.errors import MlrlError
 from mlrl.overrides import key_of
 from mlrl.sources import build_source, read_records
 from mlrl.sources.records import Records
 from mlrl.sources.source import Source
+lazy from mlrl.commands.init_keys import with_keys_of_init
 lazy from mlrl.scoring.earlier import Earlier
 
 

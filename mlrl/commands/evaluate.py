@@ -13,8 +13,8 @@ from mlrl.arrays import Array
 from mlrl.cohort.cohort import SAME_IDS, Cohort
 from mlrl.cohort.describe import describe
 from mlrl.cohort.fingerprints import fingerprints
-from mlrl.cohort.inheritance import UNSEEN, Seen
 from mlrl.cohort.samples import apply_exclusions
+from mlrl.cohort.seen import UNSEEN, Seen
 from mlrl.cohort.splits import LEFT_OUT, TEST, CohortSettings, split_patients
 from mlrl.cohort.task import Task
 from mlrl.cohort.tasks import build_task, make_samples

@@ -9,7 +9,7 @@ from scipy.special import expit, logit
 from mlrl.arrays import Array
 from mlrl.cohort.small_cells import patients_by_level
 from mlrl.config import SMALLEST_GROUP
-from mlrl.evaluation.link import Link
+from mlrl.evaluation.link import Likelihood, Link
 from mlrl.evaluation.logistic import logistic_fit
 
 SAMPLES_PER_BIN, MOST_BINS = 50, 10
@@ -39,18 +39,12 @@ class Calibration:
         """For `logits` [samples, R]. A time to event is fitted by its likelihood, with one slope for each cause."""
         if not link.spec.horizons:
             return cls.fit(targets[:, 0] == 1, logits[:, 0])
-        likelihood, slopes, intercepts = link.likelihood(targets), np.ones(link.width), np.zeros(link.width)
-        owns = (np.split(np.arange(count), link.causes) for count in link.basis.shape)
-        for own, outcomes in zip(*owns, strict=True):
-            # A row for each interval in which a sample is at risk.
-            basis, (sample, interval) = link.basis[own][:, outcomes], likelihood.weight[:, outcomes].nonzero()
-            happened, weight = (part[sample, outcomes[interval]] for part in (likelihood.happened, likelihood.weight))
-            score, baseline = (logits[:, own] @ basis)[sample, interval], link.baseline[outcomes[interval]]
-            design = np.column_stack([score - score.mean(), basis.T[interval]])
-            slope = 1 + logistic_fit(happened, design, baseline + score, PULL_TO_UNCHANGED, weight)[0]
-            slopes[own] = slope = max(slope, FLATTEST_SLOPE)
-            intercepts[own] = logistic_fit(happened, design[:, 1:], baseline + slope * score, PULL_TO_UNCHANGED, weight)
-        return cls(slopes.tolist(), intercepts.tolist())
+        likelihood, slopes, intercepts = link.likelihood(targets), [], []
+        for cause in range(link.causes):
+            slope, own = _fit_hazard(likelihood, logits, cause)
+            slopes += [slope] * len(own)
+            intercepts += own
+        return cls(slopes, intercepts)
 
     def scaled(self, logits: Array) -> Array:
         return logits.astype(np.float64) * self.slope + self.intercept
@@ -58,6 +52,23 @@ class Calibration:
     def __call__(self, logits: Array) -> Array:
         """The probabilities of a yes-or-no outcome."""
         return expit(self.scaled(logits))
+
+
+def _fit_hazard(likelihood: Likelihood, logits: Array, cause: int) -> tuple[float, list[float]]:
+    """One cause's slope, and the intercept of each of its logits."""
+    link = likelihood.link
+    own, outcomes = (np.split(np.arange(count), link.causes)[cause] for count in link.basis.shape)
+    # The regression has a row for each interval in which a sample is at risk.
+    sample, interval = likelihood.weight[:, outcomes].nonzero()
+    outcome = outcomes[interval]
+    happened, weight = likelihood.happened[sample, outcome], likelihood.weight[sample, outcome]
+    shifts = link.basis[own][:, outcome].T  # what each intercept adds there
+    score, baseline = (logits[:, own][sample] * shifts).sum(1), link.baseline[outcome]
+
+    design = np.column_stack([score - score.mean(), shifts])
+    steeper = logistic_fit(happened, design, baseline + score, PULL_TO_UNCHANGED, weight)[0]
+    slope = max(1 + float(steeper), FLATTEST_SLOPE)
+    return slope, logistic_fit(happened, shifts, baseline + slope * score, PULL_TO_UNCHANGED, weight).tolist()
 
 
 def log_odds(probability: Array) -> Array:

@@ -44,16 +44,15 @@ def concordance(days: Array, ending: Array, risk: Array, patient: Array) -> Esti
     """
     weight, rank = 1 / chance_followed(days, ending)[days], np.unique(risk, return_inverse=True)[1]
     as_case, as_dead, ones = weight * (ending == OUTCOME), weight * (ending == DEATH), np.ones(len(days))
-    order = 2 * days + (ending == CENSORED)  # who is censored on a day has outlasted its events
-    # Each sample's pairs with those who ended later, and with those who had died by then. It is the case of the first
-    # two kinds, and the other one of the last two. A death on the day of an outcome does not come later.
-    pairs = (
-        as_case**2 * _later_and_lower(order, rank, ones)
-        + as_case * _later_and_lower(-2 * days - (ending != DEATH), rank, as_dead)
-        + _later_and_lower(-order, -rank, as_case**2)
-        + as_dead * _later_and_lower(2 * days + (ending != DEATH), -rank, as_case)
-    )
-    concordant, comparable = pairs
+    lasted = 2 * days + (ending == CENSORED)  # who is censored on a day has outlasted its events
+    died = 2 * days + (ending != DEATH)  # a death on the day of another's outcome comes before it
+    # For each sample, its concordant pairs and all of its pairs. With both orders reversed, the same search finds those
+    # who ended earlier with a higher risk.
+    with_survivors = as_case**2 * _later_and_lower(lasted, rank, ones)
+    with_the_dead = as_case * _later_and_lower(-died, rank, as_dead)
+    as_survivor = _later_and_lower(-lasted, -rank, as_case**2)
+    as_the_dead = as_dead * _later_and_lower(died, -rank, as_case)
+    concordant, comparable = with_survivors + with_the_dead + as_survivor + as_the_dead
     value = float(concordant.sum() / comparable.sum())
     errors = 2 * (concordant - value * comparable) / comparable.sum()  # each pair has been counted twice
     return clustered.ranking_estimate(value, errors, ending == OUTCOME, patient)

@@ -1,6 +1,6 @@
 """Judging a ranking of the next visit's diagnoses by its recall, beside two rankings that need no model."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Self
 
@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 from scipy import sparse
 
-from mlrl.arrays import Array, offsets_of, ranges, run_starts
+from mlrl.arrays import Array, offsets_of, ranges, run_starts, time_keys
 from mlrl.cohort.next_diagnoses import DiagnosisSamples, joined
 from mlrl.cohort.samples import identify
 from mlrl.cohort.splits import SPLIT_NAMES
@@ -36,6 +36,7 @@ class Past:
     held: sparse.csr_matrix  # [visits, names]
     first_visits: sparse.csr_matrix  # [patients, names] one more than the row of the first visit with each
     earliest: Array  # each patient's first row of Visits
+    first_outside: sparse.csr_matrix  # [patients, names] the first time with each outside a visit, in `_seconds`
 
     @classmethod
     def of(cls, records: Records, samples: DiagnosisSamples, categories: list[str]) -> Self:
@@ -45,12 +46,21 @@ class Past:
         first = run_starts(cells.col) | run_starts(owner[cells.row])
         entries = cells.row[first] + 1, (owner[cells.row[first]], cells.col[first])
         first_visits = sparse.csr_matrix(entries, (len(records.patients), len(names)))
-        return cls(names, held, first_visits, np.searchsorted(owner, np.arange(len(records.patients))))
+        outside = samples.categories.outside
+        column = pd.Index(names).get_indexer(samples.categories.names)[outside["category"]]
+        entries = _seconds(outside["time"].to_numpy()), (outside["patient"], column)
+        first_outside = sparse.csr_matrix(entries, first_visits.shape)
+        return cls(names, held, first_visits, np.searchsorted(owner, np.arange(len(records.patients))), first_outside)
 
     def had(self, patient: Array, last: Array) -> Array:
         """[samples, names] whether any visit up to `last` has each."""
         first = self.first_visits[patient].toarray()
         return (first > 0) & (first <= last[:, None] + 1)
+
+    def noted(self, patient: Array, time: Array) -> Array:
+        """[samples, names] whether each had been recorded outside a visit by then, as on a list of problems."""
+        first = self.first_outside[patient].toarray()
+        return (first > 0) & (first <= _seconds(time)[:, None])
 
     def mentions(self, patient: Array, last: Array) -> Array:
         """[samples, names] how often the visits up to `last` have each, under FADING."""
@@ -61,32 +71,52 @@ class Past:
         return (read @ self.held).toarray()
 
 
+def _seconds(times: Array) -> Array:
+    """Positive numbers in the order of the times."""
+    return time_keys(np.zeros(len(times)), times)
+
+
+def column_of(baseline: str | None, metric: str) -> str:
+    """In predictions.parquet. With no baseline, it is the model's."""
+    return f"{baseline}_{metric}" if baseline else metric
+
+
 def rankings_table(
-    records: Records, samples: DiagnosisSamples, categories: list[str], logits: Iterable[Array], split: int
+    records: Records,
+    samples: DiagnosisSamples,
+    categories: list[str],
+    logits: Iterable[Array],
+    commonest: list[str],
+    split: int,
 ) -> pd.DataFrame:
     """The rows of predictions.parquet, from the model's `logits` [some samples, categories], part after part.
 
-    Each recall is a share of all of the visit's categories, so one that is too rare for the model counts as missed.
+    `commonest` are those of the training samples, in order. Each recall is a share of all of the visit's categories, so
+    one that is too rare for the model counts as missed.
     """
     past, parts, best, done = Past.of(records, samples, categories), [], [], 0
+    place = pd.Index(commonest).get_indexer(past.names)
+    by_frequency = np.where(place >= 0, -1 - place, NEVER).astype(np.float32)
     for part in logits:
-        own = samples.take(np.arange(done, done + len(part)))
-        actual, had = past.held[own.following].toarray() > 0, past.had(own.patient, own.last)
+        own, done = samples.take(np.arange(done, done + len(part))), done + len(part)
+        actual, noted = past.held[own.following].toarray() > 0, past.noted(own.patient, own.time)
+        had = past.had(own.patient, own.last) | noted
         by_model = np.full(actual.shape, NEVER, np.float32)
         by_model[:, : len(categories)] = part
-        commonest = np.full(actual.shape[1], NEVER)
-        commonest[: len(categories)] = -np.arange(1, len(categories) + 1)
-        own_past = np.where(had, past.mentions(own.patient, own.last), commonest)
-        new = {"": _top(np.where(had, NEVER, by_model)), "commonest_": _top(np.where(had, NEVER, commonest))}
-        new["own_past_"] = new["commonest_"]  # which has nothing else to say of new codes
-        overall = {"": _top(by_model), "commonest_": _top(commonest[None]), "own_past_": _top(own_past)}
+        by_own_past = np.where(had, past.mentions(own.patient, own.last) + noted, by_frequency)
+        commonest_new = _top(np.where(had, NEVER, by_frequency))
+        # For each ranking, its first categories and its first new ones.
+        tops = {
+            None: (_top(by_model), _top(np.where(had, NEVER, by_model))),
+            "commonest": (_top(by_frequency[None]), commonest_new),
+            "own_past": (_top(by_own_past), commonest_new),
+        }
         recalls: dict[str, Array] = {}
-        for prefix in overall:
-            recalls |= _recalls(f"{prefix}recall", overall[prefix], actual)
-            recalls |= _recalls(f"{prefix}new_recall", new[prefix], actual & ~had)
+        for baseline, (of_all, of_new) in tops.items():
+            recalls |= _recalls(column_of(baseline, "recall"), of_all, actual)
+            recalls |= _recalls(column_of(baseline, "new_recall"), of_new, actual & ~had)
         parts.append(pd.DataFrame(recalls))
-        best.append(overall[""][:, : len(categories)])
-        done += len(part)
+        best.append(tops[None][0][:, : len(categories)])
     ranked = np.concatenate(best)
     predicted = joined(past.names, ranked.ravel(), np.arange(len(ranked) + 1) * ranked.shape[1])
     table = identify(records, samples.visit, split=SPLIT_NAMES[split], time=samples.time, **samples.target_columns())
@@ -114,24 +144,20 @@ def mean_recall(recall: pd.Series, patient_id: pd.Series) -> Estimate | None:
 
 def summary(predictions: pd.DataFrame) -> Metrics:
     """The mean recalls of a `rankings_table`, with those of the BASELINES under `baselines`."""
-    return _with_baselines({prefix: {name: one.value for name, one in own} for prefix, own in _estimates(predictions)})
+    return _by_ranking(predictions, lambda estimate: estimate.value)
 
 
 def assess(predictions: pd.DataFrame, smoke_test: bool) -> Assessment:
     """The test part of result.json."""
-    intervals = {
-        prefix: {name: [max(one.low, 0), min(one.high, 1)] for name, one in own}
-        for prefix, own in _estimates(predictions)
-    }
-    return {"test": summary(predictions), "test_ci": None if smoke_test else _with_baselines(intervals)}
+    intervals = _by_ranking(predictions, lambda estimate: [max(estimate.low, 0), min(estimate.high, 1)])
+    return {"test": summary(predictions), "test_ci": None if smoke_test else intervals}
 
 
-def _estimates(predictions: pd.DataFrame) -> Iterator[tuple[str, list[tuple[str, Estimate]]]]:
+def _by_ranking(predictions: pd.DataFrame, figure: Callable[[Estimate], object]) -> Metrics:
     patient = pd.Series(pd.factorize(predictions["patient_id"])[0])
-    for baseline in ("", *BASELINES):
-        found = ((name, mean_recall(predictions[f"{baseline}_{name}".lstrip("_")], patient)) for name in RECALLS)
-        yield baseline, [(name, estimate) for name, estimate in found if estimate]
 
+    def figures(baseline: str | None) -> Metrics:
+        estimates = {name: mean_recall(predictions[column_of(baseline, name)], patient) for name in RECALLS}
+        return {name: figure(estimate) for name, estimate in estimates.items() if estimate}
 
-def _with_baselines(by_ranking: dict[str, Metrics]) -> Metrics:
-    return by_ranking[""] | {"baselines": {name: by_ranking[name] for name in BASELINES}}
+    return figures(None) | {"baselines": {name: figures(name) for name in BASELINES}}

@@ -4,6 +4,7 @@ A network takes over its weights. A model that is fitted exactly keeps the earli
 """
 
 import json
+from itertools import chain
 from typing import Any, Self, get_args
 
 import numpy as np
@@ -14,7 +15,7 @@ from torch import Tensor, nn
 from mlrl.arrays import Array, offsets_of, ranges
 from mlrl.cohort.inheritance import counterparts
 from mlrl.cohort.target_spec import TargetKind
-from mlrl.cohort.vocabulary import UNKNOWN, Vocabulary
+from mlrl.cohort.vocabulary import UNKNOWN, UNKNOWN_TOKEN, Vocabulary
 from mlrl.data.batch import Batch
 from mlrl.data.histories import Histories, origins
 from mlrl.errors import MlrlError
@@ -22,6 +23,7 @@ from mlrl.evaluation.link import Likelihood
 from mlrl.models.base import Model, Output
 from mlrl.models.embedding import CodeEmbedding
 from mlrl.models.ridge import Ridge
+from mlrl.sources.features import DIAGNOSIS_FIELDS
 lazy from mlrl.models import build_model
 
 Counterparts = list[list[int]]  # for each entry of the new vocabulary, entries of the earlier one
@@ -29,7 +31,14 @@ PULL_TO_EARLIER = 10.0  # the penalty on weighing the earlier model's logits oth
 
 
 def counterparts_in(earlier: Vocabulary, new: Vocabulary) -> Counterparts:
-    return [counterparts(token, earlier) or [UNKNOWN] for token in new.tokens]
+    """A token with none is unknown to it or, if it is of a kind that it has never read, nothing at all."""
+    kinds = {UNKNOWN_TOKEN, *earlier.fields, *DIAGNOSIS_FIELDS}
+    return [counterparts(token, earlier) or [UNKNOWN] * (token.partition(":")[0] in kinds) for token in new.tokens]
+
+
+def _flat(entries: Counterparts) -> tuple[Array, Array]:
+    """All of them in one array, and each token's offset in it."""
+    return np.fromiter(chain(*entries), np.int64), offsets_of(np.array(list(map(len, entries))))
 
 
 class Translated(Model):
@@ -41,12 +50,13 @@ class Translated(Model):
         super().__init__((), earlier.vocabulary)
         self.earlier = earlier
         self.counterparts = entries
-        self._sizes, self._entries = np.array(list(map(len, entries))), np.concatenate(entries)
+        self._entries, self._offsets = _flat(entries)
 
     def forward(self, batch: Batch) -> Output:
         tokens = batch.tokens.cpu().numpy()
-        source = np.repeat(np.arange(len(tokens)), self._sizes[tokens])
-        entry = self._entries[ranges(offsets_of(self._sizes)[tokens], self._sizes[tokens])]
+        sizes = np.diff(self._offsets)[tokens]
+        source = np.repeat(np.arange(len(tokens)), sizes)  # each entry's place among the batch's tokens
+        entry = self._entries[ranges(self._offsets[tokens], sizes)]
         visit = batch.token_visit.cpu().numpy()[source]
         kept = origins(visit, entry)  # each entry once in a visit
         offsets = offsets_of(np.bincount(visit[kept], minlength=batch.visit_count))
@@ -108,10 +118,7 @@ class Offset(nn.Module):
 def take_over_weights(model: nn.Module, earlier: Model, new: Vocabulary, but: tuple[str, ...]) -> None:
     """Copies each learned weight, but those of the layers with these names. A new code gets its counterparts' mean."""
     entries = counterparts_in(earlier.vocabulary, new)
-    flat, offsets = (
-        torch.tensor(np.concatenate(entries)),
-        torch.from_numpy(offsets_of(np.array(list(map(len, entries))))),
-    )
+    flat, offsets = map(torch.from_numpy, _flat(entries))
 
     def by_new_entry(rows: Tensor) -> Tensor:
         means = nn.functional.embedding_bag(flat, rows.reshape(len(rows), -1), offsets, include_last_offset=True)

@@ -29,6 +29,8 @@ def run_cautions(results: Sequence[Result]) -> list[str]:
     recalibration = (
         "" if any(result["settings"].get("update") == "recalibrate" for result in results) else ", recalibration"
     )
+    intervals = ((result["test_ci"] or {}).get("horizons", {}).items() for result in results)
+    sparse = list(dict.fromkeys(days for own in intervals for days, ends in own if not ends))
     notes = {
         "Synthetic data: these figures say nothing about real patients.": any(
             result["synthetic"] for result in results
@@ -38,6 +40,7 @@ def run_cautions(results: Sequence[Result]) -> list[str]:
         "Private: these figures may describe fewer than 11 patients, so their files are not to be shared.": any(
             result["private"] for result in results
         ),
+        f"Too few events for intervals at {', '.join(sparse)} days, so the figures there mean little.": sparse,
         "Validation figures: the test patients were not read.": not results[0]["test"] and not is_final,
         "Validation figures: a final model has no test patients. Report the test figures of other runs.": is_final,
         f"Not converged, as training ended while it could still improve: {', '.join(unconverged)}.": unconverged,

@@ -21,6 +21,7 @@ TABLE1 = {
 }
 SPLITS = {"train": "Training", "val": "Validation", "test": "Test"}
 OUTCOMES = {"positive": "With the outcome", "negative": "Without"}
+SEEN = {"positive": "With the outcome", "negative": "Without, or censored"}
 
 
 class Flow(NamedTuple):
@@ -125,7 +126,8 @@ def missing_table(cohort: CohortDescription, is_external: bool) -> pd.DataFrame:
 def _columns(cohort: CohortDescription, is_external: bool) -> dict[str, str]:
     """Headings, by the name of the column."""
     first = {DEVELOPMENT: "Development", "all": "This data"} if is_external else {"all": "All", **SPLITS}
-    return {name: heading for name, heading in (first | OUTCOMES).items() if name in cohort["sizes"]}
+    outcomes = SEEN if cohort["target"] == "horizons" else OUTCOMES
+    return {name: heading for name, heading in (first | outcomes).items() if name in cohort["sizes"]}
 
 
 def _cells(row: Characteristic, cohort: CohortDescription, columns: Mapping[str, str]) -> dict[str, str]:

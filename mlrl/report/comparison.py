@@ -72,7 +72,7 @@ class Comparison:
     def with_earlier_models(self) -> list[Row]:
         """The rows, each followed by any model that it started from."""
         rows = [one for row in self.rows for one in (row, row.before) if one]
-        return [alike[0] for alike in grouped(rows, lambda row: row.label)]
+        return [alike[0] for alike in grouped(rows, lambda row: (row.label, frozenset(row.test_sets)))]
 
     @property
     def same_features(self) -> bool:

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from mlrl.arrays import Array
 from mlrl.cohort.small_cells import coarse_cuts, patient_count, patients_by_level
 from mlrl.cohort.time_to_event import ENDINGS, OUTCOME
 from mlrl.config import SMALLEST_GROUP
@@ -20,11 +21,7 @@ WHICH_ONE = (
     "Unless a figure names another horizon, it is at {} days. Samples whose outcome by then is known are weighted to "
     "stand for the censored too."
 )
-RISK_GROUPS = {
-    4: ("lowest quarter", "second quarter", "third quarter", "highest quarter"),
-    2: ("lower half", "upper half"),
-    1: ("all",),
-}
+RISK_GROUPS = (("lowest quarter", "second quarter", "third quarter", "highest quarter"), ("lower half", "upper half"))
 CURVE_POINTS, PATIENTS_FOR_A_CURVE = 40, 50
 
 
@@ -84,15 +81,13 @@ def observed_curves(row: Row) -> pd.DataFrame:
     table = pd.concat(runs[0].test_rows() for runs in row.test_sets.values())
     last = at_horizon(table)
     patient, days = pd.factorize(last["patient_id"])[0], last["followed_days"].to_numpy()
-    ending, rank = pd.Index(ENDINGS).get_indexer(last["ending"]), last["probability"].rank(method="max").to_numpy() - 1
-    for count, names in RISK_GROUPS.items():  # noqa: B007
-        group = (rank * count // len(last)).astype(int)
-        if patients_by_level(group, patient, count).min() >= PATIENTS_FOR_A_CURVE:
-            break
+    ending = pd.Index(ENDINGS).get_indexer(last["ending"])
+    group, names = _risk_groups(last["probability"], patient)
     grid, records = np.unique(np.linspace(1, row.horizons[-1], CURVE_POINTS + 1).round().astype(int)), []
     for number, name in enumerate(names):
         own, events = group == number, (group == number) & (ending == OUTCOME)
-        shown = [*(coarse_cuts(grid + 0.5, days[events], patient[events]) - 0.5).astype(int).tolist(), row.horizons[-1]]
+        shown = (coarse_cuts(grid + 0.5, days[events], patient[events]) - 0.5).astype(int).tolist()
+        shown += [row.horizons[-1]] if patient_count(patient[events]) >= SMALLEST_GROUP else []
         for day in sorted({*shown, *row.horizons}):
             record = {"group": name, "day": day, "observed": np.nan, "predicted": np.nan}
             if day in shown and patient_count(patient[own & (days >= day)]) >= SMALLEST_GROUP:
@@ -102,3 +97,13 @@ def observed_curves(row: Row) -> pd.DataFrame:
                 record["predicted"] = at_horizon(table, day)["probability"].to_numpy()[own].mean()
             records.append(record)
     return pd.DataFrame(records).round(4)
+
+
+def _risk_groups(risk: pd.Series, patient: Array) -> tuple[Array, tuple[str, ...]]:
+    """Each sample's group, and the groups' names. Equal risks share a group."""
+    rank = risk.rank(method="max").to_numpy(np.int64) - 1
+    for names in RISK_GROUPS:
+        group = rank * len(names) // len(rank)
+        if patients_by_level(group, patient, len(names)).min() >= PATIENTS_FOR_A_CURVE:
+            return group, names
+    return np.zeros_like(rank), ("all",)

@@ -39,6 +39,8 @@ MODELS = {
     "transformer": "a transformer over visits",
 }
 FEATURES = {"labs": "abnormal results", "measurements": "test results", "encounter": "facts about each visit"}
+FINE_TUNING = "A network was trained further from its weights, for the same outcome at a tenth of the learning rate."
+CORRECTING = "A regression or a set of trees was kept as it was, and a correction to its log-odds was fitted."
 CODE_LEVELS = {"full": "in full", "category": "as categories", "first3": "by their first three characters"}
 
 
@@ -107,7 +109,8 @@ def _split(row: Row) -> str:
         cutoff = settings["data.test_after"]
         how = f"Patients first seen after {cutoff} were {tested}. Of the others, a random tenth validated."
     else:
-        how = "Patients were dealt at random into ten folds, with equal shares of each outcome. "
+        shares = ", with equal shares of each outcome" * has_label(row.cohort)
+        how = f"Patients were dealt at random into ten folds{shares}. "
         if folds == ["none"]:
             how += "One fold validated and nine trained."
         else:
@@ -149,7 +152,8 @@ def _predictors(row: Row) -> str:
 def _models(comparison: Comparison) -> str:
     by_model = [rows[0] for rows in grouped(comparison.rows, lambda row: row.first["model"])]
     described = [f"{row.first['model']} ({_description(row)})" for row in by_model]
-    sentences = [f"We fitted {listed(described)}.", *map(_update, filter(_is_updated, comparison.rows))]
+    verb = "updated" if all(map(_is_updated, comparison.rows)) else "fitted"
+    sentences = [f"We {verb} {listed(described)}.", *map(_update, filter(_is_updated, comparison.rows))]
     if comparison.lead.horizons:
         sentences.append(
             "Time was cut into short intervals, each with a hazard of the outcome and, where death competes, one of "
@@ -172,16 +176,21 @@ def _is_updated(row: Row) -> bool:
 
 
 def _update(row: Row) -> str:
-    if row.first["settings"]["update"] == "recalibrate":
-        how = "and only its calibration and threshold were fitted again"
+    settings = row.first["settings"]
+    if settings["update"] == "recalibrate":
+        how = "Only its calibration and threshold were fitted again."
     else:
-        how = "and was trained further, with ICD-10 codes that it lacked starting from their ICD-9 equivalents"
-    return f"{row.label} started from a saved model, {how}. That had been asked: {row.first['earlier_question']}"
+        ways = [FINE_TUNING] if row.first["epochs"] or "members" in row.first else []
+        how = " ".join([*ways, *([] if row.first["epochs"] else [CORRECTING])])
+    return (
+        f"{row.label} started from a saved model, whose question was: {row.first['earlier_question']} {how} Where that "
+        "model knew only ICD-9, any ICD-10 code was read through its equivalents in CMS's mapping."
+    )
 
 
 def _description(row: Row) -> str:
-    if members := row.first.get("members"):
-        names, folds = [member["member"] for member in members], row.first["settings"]["model.folds"]
+    if row.first["model"] == "ensemble":
+        names, folds = row.first["settings"]["model.members"], row.first["settings"]["model.folds"]
         return (
             f"a weighted mean of {listed(names)}, each fitted on {folds} inner folds of the training and validation "
             "patients"
@@ -197,10 +206,12 @@ def _output(row: Row) -> str:
     rule, is_calibrated = str(settings["threshold"]), settings["calibrate"] and (is_pooled or not row.smoke_test)
     chosen = "was set beforehand"
     if rule == "prevalence":
-        chosen = "flags as many validation samples as had the outcome, and any more that tie at that risk"
+        share = "the share of validation samples estimated to have" if row.horizons else "as many validation samples as"
+        chosen = f"flags {share} had the outcome, and any more that tie at that risk"
     elif rule.startswith("sensitivity:"):
         chosen = f"gives a sensitivity of at least {float(rule.partition(':')[2]):.0%} on validation"
-    scaled = "recalibrated on validation by Platt scaling" if is_calibrated else "not recalibrated"
+    method = "a slope and intercepts for each cause's hazard" if row.horizons else "Platt scaling"
+    scaled = f"recalibrated on validation by {method}" if is_calibrated else "not recalibrated"
     which = f" at {row.horizons[-1]} days" if row.horizons else ""
     pooled = " Here, the training patients that the model had not been trained on counted as validation." * is_pooled
     return (

@@ -108,6 +108,8 @@ class ScoreFile:
 
 def with_outside_scores(comparisons: list[Comparison], file: ScoreFile) -> list[Comparison]:
     """Each comparison with the scores that enough of its test patients have. Refuses a file that fits none."""
+    if all(comparison.lead.ranks_diagnoses for comparison in comparisons):
+        raise MlrlError("scores are compared with risks, and these runs rank the next diagnoses. Leave it out.")
     paired = [_with_scores(comparison, file) for comparison in comparisons]
     if not any(comparison.outside for comparison in paired):
         raise MlrlError(

@@ -3,11 +3,13 @@
 import pandas as pd
 
 from mlrl.evaluation.intervals import Estimate
-from mlrl.evaluation.rankings import BASELINES, RECALLS, mean_recall
+from mlrl.evaluation.rankings import BASELINES, RECALLS, column_of, mean_recall
 from mlrl.report import answer as of_risks
 from mlrl.report.comparison import Comparison
 from mlrl.report.rows import Row
 from mlrl.report.text import estimate_text, with_spread
+
+COMPARED = ("recall_at_10", "recall_at_30", "new_recall_at_10", "new_recall_at_30")  # as many as fit the page
 
 
 def answer(comparison: Comparison) -> list[str]:
@@ -21,8 +23,8 @@ def answer(comparison: Comparison) -> list[str]:
         ("recall_at_10", "of the next visit's categories"),
         ("new_recall_at_10", "of those new to the patient"),
     ):
-        best = max(BASELINES, key=lambda name: own[f"{name}_{metric}"].mean())
-        gap = _mean(own[metric] - own[f"{best}_{metric}"])
+        best = max(BASELINES, key=lambda name: own[column_of(name, metric)].mean())
+        gap = _mean(own[metric] - own[column_of(best, metric)])
         if gap:
             sentences.append(
                 f"{'It' if sentences else lead.label} had {own[metric].mean():.1%} {what} among its first ten. That is "
@@ -52,15 +54,11 @@ def differences_table(comparison: Comparison) -> pd.DataFrame:
     records, lead = [], comparison.lead
     for row in filter(_has_intervals, comparison.rows):
         own = _recalls(row)
-        rivals = {words: own[[f"{name}_{key}" for key in RECALLS]] for name, words in BASELINES.items()}
-        rivals |= {
-            other.label: _recalls(other)
-            for other in (row.before, lead)
-            if other and other is not row and _has_intervals(other)
-        }
+        rivals = {words: {key: own[column_of(name, key)] for key in COMPARED} for name, words in BASELINES.items()}
+        others = [other for other in (row.before, lead) if other and other is not row and _has_intervals(other)]
+        rivals |= {other.label: _recalls(other) for other in others}
         for words, theirs in rivals.items():
-            gaps = {key: _mean(own[key] - theirs.iloc[:, number]) for number, key in enumerate(RECALLS)}
-            cells = {RECALLS[key]: estimate_text(gap, "+.3f") for key, gap in gaps.items() if key[-2:] != "20"}
+            cells = {RECALLS[key]: estimate_text(_mean(own[key] - theirs[key]), "+.3f") for key in COMPARED}
             records.append({"Model": row.label, "Against": words, **cells})
     return pd.DataFrame(records)
 
@@ -70,8 +68,8 @@ def _has_intervals(row: Row) -> bool:
 
 
 def _recalls(row: Row) -> pd.DataFrame:
-    """By test sample: the row's, in the order of RECALLS, and then the baselines'."""
-    columns = [*RECALLS, *(f"{name}_{key}" for name in BASELINES for key in RECALLS)]
+    """By test sample: the row's and the baselines'."""
+    columns = [*RECALLS, *(column_of(name, key) for name in BASELINES for key in RECALLS)]
     return row.by_sample(row.predictions[columns])
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from mlrl.cohort.groups import OWN_COLUMNS
+from mlrl.cohort.splits import DEALT_AROUND
 from mlrl.config import SPLIT_KEYS
 from mlrl.evaluation.intervals import Estimate, JointAuroc
 from mlrl.evaluation.subgroups import GroupResult, group_results
@@ -72,6 +73,8 @@ class Row:
     @property
     def has_folds(self) -> bool:
         """Whether its test patients were dealt at random, so that other folds would test others."""
+        if DEALT_AROUND in self.cohort["noted"]:
+            return False
         return not (self.first.get("external") or self.first["settings"].keys() & {f"data.{key}" for key in SPLIT_KEYS})
 
     @property

@@ -8,7 +8,7 @@ from typing import Any, Self
 import pandas as pd
 import pyarrow as pa
 
-from mlrl.config import FAILURE_FILE, RESULT_FILE, RUN_FILE
+from mlrl.config import BEFORE_FILE, FAILURE_FILE, PREDICTIONS_FILE, RESULT_FILE, RUN_FILE, SPLITS_FILE
 from mlrl.errors import MlrlError
 from mlrl.evaluation.tested import known_at_horizon
 from mlrl.files import read_json, read_table
@@ -63,7 +63,7 @@ class Run:
 
     def test_rows(self) -> pd.DataFrame:
         """Of its predictions, at every horizon."""
-        name = "predictions_before.parquet" if self.is_before else "predictions.parquet"
+        name = BEFORE_FILE if self.is_before else PREDICTIONS_FILE
         own = ["label", "probability"] if "auroc" in (self.result["test"] or {}) else []
         predictions = read_table(self.folder / name, ["patient_id", "split", *own])
         return predictions[predictions["split"] == "test"]
@@ -75,7 +75,7 @@ class Run:
 
     def patients(self) -> pa.StringArray:
         """The ids of all whom it has split. An external validation knows only those whom it tested."""
-        path = self.folder / "splits.parquet"
+        path = self.folder / SPLITS_FILE
         table = read_table(path, ["patient_id"]) if path.exists() else self.test_predictions
         return pa.array(table["patient_id"].unique(), pa.string())
 

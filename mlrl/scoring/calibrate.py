@@ -7,7 +7,7 @@ import numpy as np
 
 from mlrl.arrays import Array
 from mlrl.cohort.characteristics import development_of
-from mlrl.cohort.inheritance import TRAINED
+from mlrl.cohort.seen import TRAINED
 from mlrl.cohort.splits import TRAIN, VAL
 from mlrl.config import data_settings, without_files
 from mlrl.data.datamodule import CohortDataModule
@@ -55,6 +55,7 @@ def calibrated(
         tokenizer=cohort.tokenizer,
         synthetic=cohort.metadata.synthetic or bool(earlier and earlier.model.card.synthetic),
         threshold=thresholds[-1],
+        threshold_rule=module.hparams["threshold"],
         earlier_thresholds=thresholds[:-1],
         calibration=calibration,
         layout=layout,

@@ -44,6 +44,7 @@ class ModelCard(Settings):
     synthetic: bool
     threshold: float  # with horizons, at the last
     earlier_thresholds: list[float] = Field(default_factory=list)  # at the others
+    threshold_rule: str | None = None  # by which they were chosen; format 1 did not keep it
     calibration: Calibration
     layout: dict[str, Any]  # the run's `data.` keys, flat and free of paths
     conventions: Conventions

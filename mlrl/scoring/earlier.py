@@ -5,22 +5,25 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
+import numpy as np
 import pandas as pd
 
 from mlrl.cohort.cohort import Cohort
-from mlrl.cohort.inheritance import Inheritance, Seen
+from mlrl.cohort.forecast import Forecast
+from mlrl.cohort.inheritance import Inheritance
+from mlrl.cohort.seen import UNSEEN, Seen
 from mlrl.cohort.task import Task
+from mlrl.config import A_FILE, INHERITED_FILE, SPLITS_FILE
 from mlrl.data.histories import Histories
 from mlrl.errors import MlrlError, Settings
 from mlrl.files import read_table
-from mlrl.models.base import Start
 from mlrl.models.transfer import Translated, counterparts_in
 from mlrl.scoring import profile
 from mlrl.scoring.inputs import Inputs
 from mlrl.scoring.saved import SavedModel
+from mlrl.sources.records import Records
 from mlrl.sources.settings import IcdMap, Names, UserPath
 
-SPLITS_FILE, INHERITED_FILE = "splits.parquet", "inherited.parquet"
 Update = Literal["finetune", "recalibrate"]
 
 
@@ -61,18 +64,23 @@ class Earlier:
     def inheritance(self, task: Task) -> Inheritance:
         """For a cohort of this question."""
         seen, grows = Seen() if self.patients_are_new else self.seen, self.update == "finetune"
-        return Inheritance(self.model.card.tokenizer, seen, grows, self.start(task).same_outcome)
+        return Inheritance(self.model.card.tokenizer, seen, grows, _outcome(self.model.task) == _outcome(task))
 
-    def start(self, task: Task) -> Start:
-        return Start(self.model.module, self.model.task.outcome_name() == task.outcome_name())
+    def inherited(self, records: Records) -> pd.DataFrame:
+        """The rows of INHERITED_FILE, for a run on these records."""
+        return (self.seen.but_for(records) if self.patients_are_new else self.seen).table
+
+    def has_the_outcome_of(self, cohort: Cohort) -> bool:
+        """A file of labels does not say what they are. A new one for the same patients is taken to hold others."""
+        relabelled = A_FILE in self.model.card.task.values() and np.mean(cohort.exposure != UNSEEN) > 0.5
+        return _outcome(self.model.task) == _outcome(cohort.task) and not relabelled
 
     def answers(self, cohort: Cohort) -> bool:
         """Whether its predictions have the form that these samples need."""
-        ours, theirs = cohort.samples.target_spec(), self.model.vocabulary.target
-        return (ours.kind, ours.horizons) == (theirs.kind, theirs.horizons)
+        return cohort.samples.have_the_form_of(self.model.vocabulary.target)
 
     def check(self, cohort: Cohort, icd_map: IcdMap) -> None:
-        """Refuses data that the model would misread.
+        """Refuses data that the model would misread, and adds to the cohort's notes.
 
         A model that is trained further can learn other spellings and fields, but keeps its scales.
         """
@@ -80,27 +88,38 @@ class Earlier:
         if self.update == "finetune":
             profile.check_scales(card.profile, cohort.tokens, profile.accepted_fields(card, self.accepted))
             return
-        if card.tokenizer.target.categories:
-            raise MlrlError("A model of task=next_diagnoses has no calibration. Leave out update=recalibrate.")
-        if not self.answers(cohort):
-            raise MlrlError(
-                f"update=recalibrate keeps the kind of question and its horizons, and that of init is: "
-                f"{self.model.task.in_words()} Leave it out, to train the model further."
-            )
-        if len(cohort.samples.target_spec().baseline) > len(card.tokenizer.target.baseline):
-            raise MlrlError(
-                "Deaths compete with the outcome in this data, and the model of init has met none. Leave out "
-                "update=recalibrate, so that it can learn them."
-            )
+        self._check_can_be_recalibrated(cohort)
+        if not self.has_the_outcome_of(cohort):
+            notes.append(f"The model of init has learned another outcome, {self.model.task.outcome_name()}.")
         icd_map = icd_map or cohort.tokenizer.icd10_mapped or None
         inputs = Inputs.prepare(self.model, records, self.accepted, icd_map, lambda *_: cohort.samples)
         notes += inputs.records.metadata.notes[len(records.metadata.notes) :]
 
-    def reading(self, cohort: Cohort, histories: Histories) -> tuple[SavedModel, Histories]:
-        """The model as it was, in a form that scores these histories of the cohort."""
-        module = Translated(self.model.module, counterparts_in(self.model.vocabulary, cohort.vocabulary))
+    def _check_can_be_recalibrated(self, cohort: Cohort) -> None:
+        target, remedy = self.model.vocabulary.target, "Leave it out, to train the model further."
+        if target.categories:
+            raise MlrlError(f"update=recalibrate has no use, as task=next_diagnoses has no calibration. {remedy}")
+        if not self.answers(cohort):
+            question = self.model.task.in_words()
+            raise MlrlError(
+                f"update=recalibrate keeps the kind of question and its horizons. That of init is: {question} {remedy}"
+            )
+        if not cohort.samples.fit_in(target):
+            raise MlrlError(f"update=recalibrate cannot add the competing deaths that only this data has. {remedy}")
+
+    def reading(self, cohort: Cohort) -> SavedModel:
+        """The model as it was, in a form that reads the cohort's tokens."""
+        entries = counterparts_in(self.model.vocabulary, cohort.vocabulary)
+        return SavedModel(self.model.card, Translated(self.model.module, entries))
+
+    def within_its_range(self, histories: Histories) -> Histories:
+        """No further from their last visit than the samples that it learned from."""
         days = histories.days_since_visit.clip(*self.model.card.tokenizer.days_since_visit)
-        return SavedModel(self.model.card, module), replace(histories, days_since_visit=days)
+        return replace(histories, days_since_visit=days)
+
+
+def _outcome(task: Task) -> str:
+    return task.outcome_in_words() if isinstance(task, Forecast) else task.outcome_name()
 
 
 def seen_patients(run: Path | None, model: SavedModel) -> Seen:
@@ -110,18 +129,6 @@ def seen_patients(run: Path | None, model: SavedModel) -> Seen:
             f"{run or 'A model with no run folder'} does not say which patients the model was trained on. Give the "
             "whole run folder, or state that it has seen none of these with patients_are_new=true."
         )
-    seen = _seen_in(run / SPLITS_FILE)
-    if model.card.model["name"] == "ensemble":  # whose members train on the validation patients too
-        seen = Seen(seen.trained | seen.validated)
-    return seen | _seen_in(run / INHERITED_FILE) if model.card.inherits_patients else seen
-
-
-def seen_table(seen: Seen) -> pd.DataFrame:
-    """The rows of INHERITED_FILE."""
-    splits = ["train"] * len(seen.trained) + ["val"] * len(seen.validated)
-    return pd.DataFrame({"patient_id": [*sorted(seen.trained), *sorted(seen.validated)], "split": splits}, dtype="str")
-
-
-def _seen_in(path: Path) -> Seen:
-    table = read_table(path, ["patient_id", "split"])
-    return Seen(*(frozenset(table["patient_id"][table["split"] == split].tolist()) for split in ("train", "val")))
+    # An ensemble's members train on the validation patients too.
+    seen = Seen.of(read_table(run / SPLITS_FILE, ["patient_id", "split"]), model.card.model["name"] == "ensemble")
+    return seen | Seen(read_table(run / INHERITED_FILE, Seen.COLUMNS)) if model.card.inherits_patients else seen

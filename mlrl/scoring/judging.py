@@ -7,6 +7,7 @@ import pandas as pd
 from mlrl.arrays import Array
 from mlrl.cohort.cohort import Cohort
 from mlrl.cohort.next_diagnoses import DiagnosisSamples
+from mlrl.cohort.splits import TRAIN
 from mlrl.data.histories import Histories
 from mlrl.evaluation import assessment, rankings
 from mlrl.evaluation.tested import at_horizon
@@ -43,10 +44,12 @@ class RankingJudge(Judge):
     """Of the next diagnoses."""
 
     def predictions(self, split: int, histories: Histories, risks: Array | None = None) -> pd.DataFrame:
-        samples, categories = self.cohort.samples.take(self.cohort.rows(split)), self.model.vocabulary.target.categories
+        samples, categories = self.cohort.samples, self.model.vocabulary.target.categories
         assert isinstance(samples, DiagnosisSamples)
-        logits = logits_in_parts(self.model.module, histories)
-        return rankings.rankings_table(self.cohort.records, samples, categories, logits, split)
+        # An external validation has no training samples, and takes the model's order.
+        commonest = samples.take(self.cohort.rows(TRAIN)).commonest(1) or categories
+        samples, logits = samples.take(self.cohort.rows(split)), logits_in_parts(self.model.module, histories)
+        return rankings.rankings_table(self.cohort.records, samples, categories, logits, commonest, split)
 
     def summary(self, predictions: pd.DataFrame) -> Metrics:
         return rankings.summary(predictions)

@@ -18,20 +18,29 @@ from mlrl import __version__
 from mlrl.cohort.cohort import Cohort
 from mlrl.cohort.fingerprints import fingerprints
 from mlrl.cohort.splits import TEST, VAL, is_final
-from mlrl.config import A_FILE, NOT_THE_JOBS, RESULT_FILE, RESULT_FORMAT, SMALLEST_GROUP, shareable_settings
+from mlrl.config import (
+    A_FILE,
+    INHERITED_FILE,
+    NOT_THE_JOBS,
+    RESULT_FILE,
+    RESULT_FORMAT,
+    SMALLEST_GROUP,
+    SPLITS_FILE,
+    shareable_settings,
+)
 from mlrl.data.datamodule import CohortDataModule
 from mlrl.errors import MlrlError, Settings
 from mlrl.evaluation.threshold import ThresholdRule
 from mlrl.files import write_json, write_table
 from mlrl.isolation import own_random_state, own_trainer_state, seed_everything
 from mlrl.models import build_model
-from mlrl.models.base import Model, OptimizerSettings
+from mlrl.models.base import Model, OptimizerSettings, Start
 from mlrl.models.checks import initialise_checked
 from mlrl.models.ensemble import Ensemble
 from mlrl.models.exact import FittedAtOnce
 from mlrl.results import CohortDescription, Identity, Result, Training
 from mlrl.scoring.calibrate import calibrated
-from mlrl.scoring.earlier import INHERITED_FILE, SPLITS_FILE, Earlier, InitKeys, seen_table
+from mlrl.scoring.earlier import Earlier, InitKeys
 from mlrl.stored import read_result
 from mlrl.training import tracking
 from mlrl.training.callbacks import users_callbacks
@@ -97,7 +106,9 @@ class Job(Settings):
         with own_random_state():
             seed_everything(self.seed)
             model = build_model(self.model, data.vocabulary, self.optimizer, self.threshold, self.seed)
-            initialise_checked(model, data, self.earlier.start(data.cohort.task) if self.earlier else None)
+            earlier = self.earlier
+            start = Start(earlier.model.module, earlier.has_the_outcome_of(data.cohort)) if earlier else None
+            initialise_checked(model, data, start)
             _check_loads_without_files(model)
         if isinstance(model, Ensemble):
             model.cross_fit = partial(cross_fit_without_a_run, self.trainer)
@@ -145,7 +156,7 @@ def run_job(
         write_json(folder / "cohort.json", description)
         write_table(folder / SPLITS_FILE, cohort.splits_table(), private=True)
         if job.earlier:
-            write_table(folder / INHERITED_FILE, seen_table(job.earlier.seen), private=True)
+            write_table(folder / INHERITED_FILE, job.earlier.inherited(cohort.records), private=True)
         with _logger(job, cohort, identity, folder, group, private, continues) as logger:
             start = time.perf_counter()
             training = _fit(
