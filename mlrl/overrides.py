@@ -18,7 +18,7 @@ from omegaconf import OmegaConf
 
 from mlrl.config import A_FILE, is_path_key
 from mlrl.errors import MlrlError
-from mlrl.files import read_json
+lazy from mlrl.files import read_json
 
 FOLDER_KEYS = ("run", "runs", "out", "resume", "init")
 # Among a saved model's `task` keys, what stands for a key that was left null, or for a file of that run's own.

@@ -56,7 +56,7 @@ def test_a_stock_trainer_fits_tests_predicts_and_reloads(name, data):
     probability, label = torch.cat(trainer.predict(model, data)).numpy(), data.table("test")["label"]
     held_out, val = model.held_out_logits(data), scores(model, data.val)
     if held_out is not None:
-        val = held_out[data.cohort.rows(VAL)].float().double().sigmoid().numpy()
+        val = held_out[data.cohort.rows(VAL), 0].float().double().sigmoid().numpy()
     threshold = np.sort(val)[-data.val.label.sum()]
     assert tested == pytest.approx(
         {

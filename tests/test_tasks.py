@@ -119,7 +119,9 @@ def test_a_move_to_a_stay_that_has_not_ended_is_a_transfer(tmp_path):
 
 
 def test_a_task_that_the_source_cannot_answer_names_those_that_it_can(tmp_path):
-    with pytest.raises(MlrlError, match=r"needs dates of death.*can answer: admission, long_stay, readmission\."):
+    with pytest.raises(
+        MlrlError, match=r"needs dates of death.*can answer: admission, long_stay, next_diagnoses, readmission\."
+    ):
         table_cohort(tmp_path, "patient_id,visit_id,admitted,discharged,code\na,1,2020-01-01,2020-01-02,4280\n")
     with pytest.raises(MlrlError, match="365 days for which this data follows deaths"):
         cohort_of("data.patients=50", "task.days=400")
@@ -246,7 +248,7 @@ def test_folds_share_no_patient_and_balance_the_outcome():
     assert all(
         ((a.split == VAL) == (b.split == TEST)).all() for a, b in zip(cohorts, cohorts[1:] + cohorts[:1], strict=True)
     )
-    assert np.ptp([cohort.patients_by_outcome(TEST)[0] for cohort in cohorts]) <= 1
+    assert np.ptp([cohort.patients_by_outcome(TEST)[""][0] for cohort in cohorts]) <= 1
     assert (cohort_of("data.patients=1000", "data.split_seed=1").split != cohorts[0].split).any()
 
 

@@ -11,7 +11,7 @@ lazy import wandb_workspaces.workspaces as workspaces
 from mlrl.commands.common import plain
 from mlrl.errors import MlrlError, Settings, import_extra
 from mlrl.evaluation.curves import AXES
-from mlrl.report.comparison import METRICS
+from mlrl.report.comparison import OF_EVERY_RISK
 from mlrl.sources.settings import Names
 from mlrl.training.tracking import has_key
 
@@ -42,7 +42,7 @@ def workspace(entity: str, project: str, name: str) -> Any:
     sections: dict[str, Any] = {
         "Test metrics": [
             panels.BarPlot(title=label, metrics=[f"test/{metric}"], groupby_rangefunc="stddev")
-            for metric, label in METRICS.items()
+            for metric, label in OF_EVERY_RISK.items()
         ],
         "Training": [
             panels.LinePlot(x="epoch", y=[metric], groupby_rangefunc="stddev")

@@ -6,8 +6,8 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
-import torch
 from scipy import sparse
+lazy import torch
 
 from mlrl.arrays import Array, offsets_of, ranges, run_starts, time_keys
 from mlrl.cohort.next_diagnoses import DiagnosisSamples, joined

@@ -16,7 +16,7 @@ from mlrl.report.rows import Row, grouped, mean_auroc
 from mlrl.report.runs import Run, RunKey
 from mlrl.results import CohortDescription, Result, experiment_key
 
-METRICS = {
+OF_EVERY_RISK = {
     "auroc": "AUROC",
     "auprc": "AUPRC",
     "accuracy": "Accuracy",
@@ -25,9 +25,8 @@ METRICS = {
     "specificity": "Specificity",
     "f1": "F1",
     "brier": "Brier",
-    "concordance": "Concordance",
-    **RECALLS,
 }
+METRICS = OF_EVERY_RISK | {"concordance": "Concordance"} | RECALLS
 # The keys whose defaults a model chooses.
 MODEL_OWN = ("model.", "optimizer.", "data.detail", "data.code_level", "data.clinical_score")
 
