@@ -96,6 +96,19 @@ def test_recalibrating_changes_the_risks_and_nothing_else(model, trained, tmp_pa
     )
 
 
+@pytest.mark.parametrize("update", ["finetune", "recalibrate"])
+def test_icd10_that_only_follows_the_first_sites_samples_is_read_as_its_equivalent(update, icd10_site, tmp_path):
+    table = planted_table()
+    later = table[table["death_date"].isna()].drop_duplicates("patient_id")
+    day = pd.Timestamp("2030-01-01")
+    later = later.assign(visit_id=later["visit_id"] + "x", admitted=day, discharged=day, code="I50.9")
+    first = api.train("model=lr", *BRIEF, "data.end=2030-01-02", data=pd.concat([table, later]), out=tmp_path / "first")
+    assert "icd10:I509" in api.load(first).module.vocabulary.tokens
+    site = icd10_site[icd10_site["code"] != "Z00.00"]
+    run = api.train(f"init={first.folder}", f"update={update}", *BRIEF, data=site, out=tmp_path / "second")
+    assert run.result["before"]["test"]["auroc"] > 0.85
+
+
 def test_a_recalibrated_model_goes_on_reading_icd10_as_icd9(trained, icd10_site, tmp_path):
     site = icd10_site[icd10_site["code"] != "Z00.00"]
     run = api.train(f"init={trained('lr').folder}", "update=recalibrate", *BRIEF, data=site, out=tmp_path)

@@ -10,7 +10,7 @@ import pandas as pd
 
 from mlrl.arrays import Array
 from mlrl.cohort.giveaways import giveaways
-from mlrl.cohort.inheritance import Inheritance
+from mlrl.cohort.inheritance import Inheritance, unlearned_icd10
 from mlrl.cohort.samples import Samples, apply_exclusions
 from mlrl.cohort.score_items import SCORE_INPUTS, check_scorable
 from mlrl.cohort.seen import UNSEEN, Seen
@@ -174,9 +174,11 @@ def build_cohort(
     else:
         days = steps.days_since(steps.last_read(training), training.time)
         tokenizer, tokens = tokenizer.fit(selection, training_steps, days, settings.max_vocabulary, metadata)
-        tokenizer = earlier.extended(tokenizer, records) if earlier else tokenizer
-        if len(training):  # with none, `check_trainable` says why
-            tokenizer = tokenizer.changed(target=earlier.target_for(training) if earlier else training.target_spec())
+        if earlier and len(training):  # with no training sample, `check_trainable` says why
+            tokenizer = earlier.extended(tokenizer, records).changed(target=earlier.target_for(training))
+        elif len(training):
+            unlearned = unlearned_icd10(tokenizer, tokens, training)
+            tokenizer = tokenizer.changed(target=training.target_spec(), unlearned=unlearned)
     cohort = Cohort(records, task, settings, samples, split, learnable, tokenizer, tokens, metadata, exposure)
     _check_inputs(cohort)
     metadata.notes += giveaways(tokens, training, tokenizer.reach)

@@ -1,15 +1,17 @@
 """What a cohort takes over from the model that its run starts from: the tokens, and whom that model has seen."""
 
+from collections import Counter
 from dataclasses import dataclass
 from functools import cache
 
 from mlrl.cohort.code_levels import Equivalences, at_level
-from mlrl.cohort.lineage import parents
+from mlrl.cohort.lineage import FEWEST_STEPS, parents
 from mlrl.cohort.samples import Samples
 from mlrl.cohort.seen import Seen
 from mlrl.cohort.target_spec import TargetSpec
 from mlrl.cohort.task import View
 from mlrl.cohort.tokenizer import Tokenizer
+from mlrl.cohort.visit_tokens import VisitTokens
 from mlrl.cohort.vocabulary import UNKNOWN, Vocabulary
 from mlrl.sources.icd_catalogue import cms_equivalences
 from mlrl.sources.principal import split_principal
@@ -49,18 +51,31 @@ class Inheritance:
         return fitted.changed(tokens=list(dict.fromkeys([*fitted.tokens, *known])))
 
 
+def unlearned_icd10(tokenizer: Tokenizer, tokens: VisitTokens, training: Samples) -> list[str]:
+    """Those of a vocabulary with both versions that the samples read so seldom that their equivalents say more."""
+    vocabulary, steps = tokenizer.vocabulary, tokens.steps
+    if not {"icd9", "icd10"} <= vocabulary.fields:
+        return []
+    counts = tokens.counts(steps.read_at_all(*steps.read_by(training, tokenizer.reach)))
+    mentions: Counter[str] = Counter()
+    for name, count in zip(tokens.names.to_pylist(), counts.tolist(), strict=True):
+        mentions.update(dict.fromkeys([name, *parents(name)], count))
+    return [token for token in vocabulary.tokens if _is_icd10(token) and mentions[token] < FEWEST_STEPS]
+
+
 def counterparts(token: str, earlier: Vocabulary) -> list[int]:
     """The entries as which an earlier model reads a token: its own, or for an ICD-10 code its ICD-9 equivalents'."""
-    if (entry := earlier.entry(token)) != UNKNOWN:
-        return [entry]
-    role, code = split_principal(token)
-    if not (code.startswith("icd10:") and "icd9" in earlier.fields):
-        return []
-    found = set()
-    for equivalent in _equivalences().of(code, cut_codes_too=True):
-        nearest_first = [equivalent, *parents(equivalent), at_level(equivalent, "first3")]
-        found.add(next(filter(None, (earlier.entry(role + name) for name in nearest_first)), UNKNOWN))
-    return sorted(found - {UNKNOWN})
+    own, found = earlier.entry(token), set()
+    if _is_icd10(token) and "icd9" in earlier.fields and not earlier.has_learned(own):
+        role, code = split_principal(token)
+        for equivalent in _equivalences().of(code, cut_codes_too=True):
+            nearest_first = [equivalent, *parents(equivalent), at_level(equivalent, "first3")]
+            found.add(next(filter(None, (earlier.entry(role + name) for name in nearest_first)), UNKNOWN))
+    return sorted(found - {UNKNOWN} or {own} - {UNKNOWN})
+
+
+def _is_icd10(token: str) -> bool:
+    return split_principal(token)[1].startswith("icd10:")
 
 
 @cache
@@ -69,7 +84,8 @@ def _equivalences() -> Equivalences:
 
 
 def _knows_only_icd9(vocabulary: Vocabulary) -> bool:
-    return "icd9" in vocabulary.fields and "icd10" not in vocabulary.fields
+    icd10 = (entry for entry, token in enumerate(vocabulary.tokens) if _is_icd10(token))
+    return "icd9" in vocabulary.fields and not any(map(vocabulary.has_learned, icd10))
 
 
 def _has_icd10(records: Records) -> bool:

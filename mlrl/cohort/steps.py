@@ -148,6 +148,12 @@ class Steps:
         so_far, stop = offsets_of(by_step), self.before[last] + 1
         return so_far[stop] - so_far[stop + 1 - lengths] + by_step[last]
 
+    def read_at_all(self, last: Array, lengths: Array) -> Array:
+        """A mask of the steps that any such sample reads."""
+        stop = self.before[last] + 1
+        begun, over = (np.bincount(ends, minlength=len(self) + 1) for ends in (stop + 1 - lengths, stop))
+        return (np.cumsum(begun - over)[:-1] > 0) | (np.bincount(last, minlength=len(self)) > 0)
+
     def latest_among(self, chosen: Array, last: Array, lengths: Array) -> Array:
         """For each such sample, the position in `chosen` of the latest step that it reads, or BLANK. They must rise."""
         stop, spared = self.before[last] + 1, with_spare(chosen, BLANK)

@@ -56,6 +56,8 @@ class Tokenizer(View):
     # The least and the most days from a training sample's last step to its time. No model is asked beyond them.
     days_since_visit: tuple[float, float] = (0.0, 0.0)
     target: TargetSpec = Field(default_factory=TargetSpec)
+    # ICD-10 tokens that the training samples hardly read, as where the change from ICD-9 comes after most of them.
+    unlearned: list[str] = Field(default_factory=list)
 
     def changed(self, **fields: Any) -> Self:
         """A copy with these fields. Unlike `model_copy`, it does not keep the `vocabulary` of the old ones."""
@@ -63,7 +65,7 @@ class Tokenizer(View):
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
-        return Vocabulary(self.tokens, self.bins, self.normal_scores, self.detailed, self.target)
+        return Vocabulary(self.tokens, self.bins, self.normal_scores, self.detailed, self.target, self.unlearned)
 
     @property
     def reach(self) -> Reach:

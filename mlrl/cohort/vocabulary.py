@@ -28,6 +28,7 @@ class Vocabulary:
     normal_scores: NormalScores = field(default_factory=dict)  # of each quantity: a test or field read as numbers
     detailed: bool = False  # as in the tokenizer
     target: TargetSpec = field(default_factory=TargetSpec)
+    unlearned: list[str] = field(default_factory=list)  # as in the tokenizer
 
     def as_json(self) -> dict[str, Any]:
         return asdict(self) | {"target": self.target.model_dump()}
@@ -54,6 +55,13 @@ class Vocabulary:
         """For each entry, its quantity's position in `normal_scores`, or BLANK. All of a field's bins have the same."""
         position = {name: number for number, name in enumerate(self.normal_scores)}
         return np.array([position.get(token, position.get(token.partition(":")[0], BLANK)) for token in self.tokens])
+
+    def has_learned(self, entry: int) -> bool:
+        return entry != UNKNOWN and entry not in self._unlearned_entries
+
+    @cached_property
+    def _unlearned_entries(self) -> set[int]:
+        return set(map(self.entry, self.unlearned))
 
     def entries(self, names: pa.StringArray) -> Array:
         """The `entry` of each name."""
