@@ -62,6 +62,14 @@ class Evaluation(Figures):
     smoke_test: bool
 
 
+class Origin(TypedDict):
+    """The model that a run started from."""
+
+    question: str
+    same_target: bool  # so that a network keeps its head
+    icd10_as_icd9: bool  # whether it knew ICD-9, and this run's data has ICD-10
+
+
 class MemberResult(TypedDict):
     member: str
     weight: float
@@ -83,8 +91,8 @@ class Result(Identity, Training, Evaluation):
     data: str
     task: str
     question: NotRequired[str]  # in one sentence; format 1 has it only in cohort.json
-    earlier_question: NotRequired[str]  # that of the model which it started from
-    before: NotRequired[Figures]  # of that model on this run's patients, where its predictions have the same form
+    origin: NotRequired[Origin]  # of a run with init
+    before: NotRequired[Figures]  # of the earlier model on this run's patients, if it has the same outcome
     synthetic: bool
     private: bool  # whether its figures describe so few real patients that they must not be shared
     training_seconds: float

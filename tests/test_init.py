@@ -217,5 +217,31 @@ def test_what_cannot_be_taken_over_is_refused(overrides, message, trained, secon
         api.train(f"init={trained().folder}", *overrides.split(), *BRIEF, data=second_site, out=tmp_path)
 
 
+def test_a_test_in_another_unit_is_refused_and_a_missing_one_is_noted(tmp_path):
+    def site(seed, unit):
+        rows = planted_table(300, seed, prefix=f"site{seed}-")
+        visits = rows.drop(columns=["code", "sex", "birth_date", "death_date"]).drop_duplicates()
+        results = visits[["visit_id"]].assign(code="urea", value=np.linspace(2, 9, len(visits)), unit=unit)
+        patients = rows[["patient_id", "death_date"]].drop_duplicates()
+        frames = {"patients": patients, "visits": visits, "diagnoses": rows[["visit_id", "code"]]}
+        frames |= {"measurements": results} if unit else {}
+        events = [{"file": name, "feature": name} for name in list(frames)[2:]]
+        return frames | {"layout": {"patients": {"file": "patients"}, "visits": {"file": "visits"}, "events": events}}
+
+    first = api.train("model=lr", *BRIEF, data=site(0, "mmol/L"), out=tmp_path / "first")
+    for update in ("finetune", "recalibrate"):
+        with pytest.raises(api.MlrlError, match="has a unit that the model of init never saw"):
+            api.cohort(f"init={first.folder}", f"update={update}", *BRIEF, data=site(1, "mg/dL"))
+    assert "urea, which this data lacks" in str(api.cohort(f"init={first.folder}", *BRIEF, data=site(1, None)))
+
+
+def test_a_score_is_recalibrated_on_icd10_and_another_outcome_is_named(trained, icd10_site, tmp_path):
+    overrides = [f"init={trained('charlson').folder}", "update=recalibrate", *BRIEF]
+    assert api.train(*overrides, data=icd10_site, out=tmp_path / "same").result["test"]["auroc"] > 0.8
+    other = api.train(*overrides, "task.days=28", data=icd10_site, out=tmp_path / "other")
+    assert "before" not in other.result
+    assert "has learned another outcome, death within 90 days" in (other.folder / "report.html").read_text()
+
+
 def test_the_patients_must_be_named(trained, mlrl, tmp_path):
     assert "Say which patients" in mlrl("train", f"init={trained().folder}", f"hydra.run.dir={tmp_path}", fails=True)

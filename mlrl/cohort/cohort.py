@@ -28,6 +28,7 @@ from mlrl.sources.source import Source
 from mlrl.sources.times import day_of
 
 SMOKE_TEST_PATIENTS = 10
+FEW_CATEGORIES = 30  # as many as the longest ranking names
 SAME_IDS = "If these are other people who happen to have the training patients' ids, set patients_are_new=true."
 
 
@@ -181,6 +182,8 @@ def build_cohort(
             tokenizer = tokenizer.changed(target=training.target_spec(), unlearned=unlearned)
     cohort = Cohort(records, task, settings, samples, split, learnable, tokenizer, tokens, metadata, exposure)
     _check_inputs(cohort)
+    if 0 < (count := len(tokenizer.target.categories)) < FEW_CATEGORIES:
+        metadata.notes.append(f"Only {count} categories are common enough to be learned, so a model can name no more.")
     metadata.notes += giveaways(tokens, training, tokenizer.reach)
     return cohort
 

@@ -29,7 +29,7 @@ class Inheritance:
 
     def needs_icd_map(self, records: Records) -> bool:
         """Whether a model that knows ICD-9 alone, and learns no more, meets ICD-10."""
-        return not self.grows and _knows_only_icd9(self.tokenizer.vocabulary) and _has_icd10(records)
+        return not self.grows and _knows_only_icd9(self.tokenizer.vocabulary) and has_icd10(records)
 
     def carried_into(self, new: Tokenizer) -> Tokenizer:
         """The earlier tokenizer, under the new question's view. One that grows also reads what the new keys ask for."""
@@ -44,7 +44,7 @@ class Inheritance:
     def extended(self, fitted: Tokenizer, records: Records) -> Tokenizer:
         """With every ICD-10 category that has a counterpart, since a small training set shows only a few of them."""
         earlier = self.tokenizer.vocabulary
-        if fitted.icd10_mapped or "icd9" not in earlier.fields or not _has_icd10(records):
+        if fitted.icd10_mapped or "icd9" not in earlier.fields or not has_icd10(records):
             return fitted
         categories = sorted({at_level(f"icd10:{code}", "category") for code in _equivalences().listed})
         known = [token for token in categories if counterparts(token, earlier)]
@@ -88,5 +88,5 @@ def _knows_only_icd9(vocabulary: Vocabulary) -> bool:
     return "icd9" in vocabulary.fields and not any(map(vocabulary.has_learned, icd10))
 
 
-def _has_icd10(records: Records) -> bool:
+def has_icd10(records: Records) -> bool:
     return bool(records.events.code.matches("^icd10:").any())

@@ -120,6 +120,10 @@ class NextDiagnoses(Forecast):
             raise ValueError("it is asked between visits. Use visit, discharge, year_end or a date")
         return at
 
+    def needs_dates(self) -> str | None:
+        reason = super().needs_dates()
+        return f"{reason} (task.at=discharge needs none)" if reason and self.at == "visit" else reason
+
     def outcome_in_words(self) -> str:
         return "each common diagnosis at the next visit that records any"
 

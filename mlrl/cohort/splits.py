@@ -23,7 +23,7 @@ WITHOUT_SAMPLES = 2  # among `_outcome_groups`
 SPLIT_NAMES = ("train", "val", "test")
 SPELLINGS = {TRAIN: "^train(ing)?$", VAL: "^(val|valid|validation|tuning|dev)$", TEST: "^(test|testing|held[-_ ]?out)$"}
 DRAWN_FOR_VALIDATION = "training patients who validate, as data.splits names nobody for that"
-DEALT_AROUND = "patients whom the model of init has learned from, so that only others are tested"
+DEALT_AROUND = "patients who are never tested, as the model of init has learned from them"
 
 
 class CohortSettings(Settings):

@@ -209,7 +209,7 @@ def deaths_unknown(records: Records, days: int) -> str | None:
     if not (records.metadata.has_death_dates and records.metadata.dated):
         return "needs dates of death and of visits, which this data lacks"
     if followed and days > followed:
-        return f"with task.days={days} looks past the {followed} days for which this data follows deaths"
+        return f"over {days} days looks past the {followed} days for which this data follows deaths"
     return None
 
 

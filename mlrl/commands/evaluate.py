@@ -81,7 +81,7 @@ def validate(validation: Validation, out: Path, say: Callable[[str], None]) -> R
         f"Testing on {samples_text(description)}.",
     ]
     say("\n".join(lines))
-    _check_testable(cohort, "" if validation.seen is None else f" {SAME_IDS}")
+    _check_testable(cohort, f" {SAME_IDS}" if (cohort.exposure != UNSEEN).any() else "")
     histories, judge = inputs.histories(cohort.samples), judge_of(model, cohort)
     predictions, smoke_test = judge.predictions(TEST, histories), cohort.has_few(TEST)
     groups = {

@@ -136,6 +136,7 @@ def comparison_text(comparison: Comparison) -> str:
         performance = performance_table(comparison, ("auroc", "auprc", "f1", "brier", "concordance"))
         differences = differences_table(comparison)
     parts = ["", comparison.title, comparison.cohort["task"], table_text(performance)]
+    parts += [f"These figures are at {horizon} days." for horizon in comparison.lead.horizons[-1:]]
     if len(differences):
         parts += ["", table_text(differences)]
     return "\n".join([*parts, *comparison.outside_notes, *comparison_cautions(comparison)])

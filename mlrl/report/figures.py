@@ -143,16 +143,8 @@ def incidence_figure(curves: pd.DataFrame) -> Figure | None:
     figure, axes = _plot("Days", "Have had the outcome")
     for (group, own), colour in zip(curves.groupby("group", sort=False), COLOURS, strict=False):
         seen, predicted = own.dropna(subset="observed"), own.dropna(subset="predicted")
-        axes.plot(
-            [0, *seen["day"]],
-            [0, *seen["observed"]],
-            color=colour,
-            label=group,
-            linewidth=1.3,
-            marker=".",
-            markersize=3,
-        )
-        axes.plot(predicted["day"], predicted["predicted"], "o", color=colour, markerfacecolor="none")
+        axes.plot([0, *seen["day"]], [0, *seen["observed"]], color=colour, linewidth=1.3)
+        axes.plot(predicted["day"], predicted["predicted"], "o", color=colour, markerfacecolor="none", label=group)
     axes.yaxis.set_major_formatter(PERCENT)
     axes.set(xlim=0, ylim=0)
     axes.legend(reverse=True)

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from mlrl.arrays import Array
-from mlrl.cohort.small_cells import coarse_cuts, patient_count, patients_by_level
+from mlrl.cohort.small_cells import patient_count, patients_by_level
 from mlrl.cohort.time_to_event import ENDINGS, OUTCOME
 from mlrl.config import SMALLEST_GROUP
 from mlrl.evaluation import clustered
@@ -75,19 +75,17 @@ def differences_table(by_horizon: dict[int, Comparison]) -> pd.DataFrame:
 def observed_curves(row: Row) -> pd.DataFrame:
     """For each group of the last horizon's risk, and some days: Aalen and Johansen's estimate, and the mean risk.
 
-    It pools the folds of one seed. A day is left out unless 11 patients have had the outcome since the one before it,
-    and as many are still followed.
+    It pools the folds of one seed. Of the `_days_shown`, it has those on which 11 patients are still followed.
     """
     table = pd.concat(runs[0].test_rows() for runs in row.test_sets.values())
     last = at_horizon(table)
     patient, days = pd.factorize(last["patient_id"])[0], last["followed_days"].to_numpy()
     ending = pd.Index(ENDINGS).get_indexer(last["ending"])
     group, names = _risk_groups(last["probability"], patient)
-    grid, records = np.unique(np.linspace(1, row.horizons[-1], CURVE_POINTS + 1).round().astype(int)), []
+    grid, records = np.union1d(np.linspace(1, row.horizons[-1], CURVE_POINTS).round().astype(int), row.horizons), []
     for number, name in enumerate(names):
         own, events = group == number, (group == number) & (ending == OUTCOME)
-        shown = (coarse_cuts(grid + 0.5, days[events], patient[events]) - 0.5).astype(int).tolist()
-        shown += [row.horizons[-1]] if patient_count(patient[events]) >= SMALLEST_GROUP else []
+        shown = _days_shown(grid, days[events], patient[events])
         for day in sorted({*shown, *row.horizons}):
             record = {"group": name, "day": day, "observed": np.nan, "predicted": np.nan}
             if day in shown and patient_count(patient[own & (days >= day)]) >= SMALLEST_GROUP:
@@ -97,6 +95,16 @@ def observed_curves(row: Row) -> pd.DataFrame:
                 record["predicted"] = at_horizon(table, day)["probability"].to_numpy()[own].mean()
             records.append(record)
     return pd.DataFrame(records).round(4)
+
+
+def _days_shown(grid: Array, days: Array, patient: Array) -> list[int]:
+    """Those of `grid` by which 11 more patients have had the outcome, or after one of those no more at all."""
+    shown = [0]
+    for day in grid.tolist():
+        since = patient_count(patient[(days > shown[-1]) & (days <= day)])
+        if since >= SMALLEST_GROUP or (since == 0 and shown[-1]):
+            shown.append(day)
+    return shown[1:]
 
 
 def _risk_groups(risk: pd.Series, patient: Array) -> tuple[Array, tuple[str, ...]]:

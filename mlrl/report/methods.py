@@ -39,8 +39,6 @@ MODELS = {
     "transformer": "a transformer over visits",
 }
 FEATURES = {"labs": "abnormal results", "measurements": "test results", "encounter": "facts about each visit"}
-FINE_TUNING = "A network was trained further from its weights, for the same outcome at a tenth of the learning rate."
-CORRECTING = "A regression or a set of trees was kept as it was, and a correction to its log-odds was fitted."
 CODE_LEVELS = {"full": "in full", "category": "as categories", "first3": "by their first three characters"}
 
 
@@ -176,16 +174,21 @@ def _is_updated(row: Row) -> bool:
 
 
 def _update(row: Row) -> str:
-    settings = row.first["settings"]
-    if settings["update"] == "recalibrate":
-        how = "Only its calibration and threshold were fitted again."
+    origin, is_ensemble = row.first["origin"], "members" in row.first
+    sentences = [f"{row.label} started from a saved model, whose question was: {origin['question']}"]
+    if row.first["settings"]["update"] == "recalibrate":
+        sentences.append("Only its calibration and threshold were fitted again.")
     else:
-        ways = [FINE_TUNING] if row.first["epochs"] or "members" in row.first else []
-        how = " ".join([*ways, *([] if row.first["epochs"] else [CORRECTING])])
-    return (
-        f"{row.label} started from a saved model, whose question was: {row.first['earlier_question']} {how} Where that "
-        "model knew only ICD-9, any ICD-10 code was read through its equivalents in CMS's mapping."
-    )
+        how = "at a tenth of the learning rate" if origin["same_target"] else "under a new head"
+        network = f"{'Any network in it' if is_ensemble else 'It'} was trained further from its weights, {how}."
+        exact = "Any other member" if is_ensemble else "It"
+        corrected = f"{exact} was kept as it was, and a correction to its log-odds was fitted."
+        sentences += [network, corrected] if is_ensemble else [network if row.first["epochs"] else corrected]
+    if origin["icd10_as_icd9"]:
+        sentences.append(
+            "It met the ICD-10 codes that it had not learned as their ICD-9 equivalents, by CMS's mapping."
+        )
+    return " ".join(sentences)
 
 
 def _description(row: Row) -> str:

@@ -132,8 +132,8 @@ def _by_horizon(comparison: Comparison) -> Section:
             )
     note = (
         "Brackets hold 95% intervals. In the first figure, lines are the share of each risk group that had the outcome "
-        "by then, allowing for censoring and for death, and rings are the group's mean predicted risk. A line has a "
-        "point only where 11 more patients have had the outcome."
+        "by then, allowing for censoring and for death, and rings are the group's mean predicted risk. A line shows a "
+        "rise only once 11 more patients have had the outcome, so it may end early, or be missing."
     )
     shown = {"horizons": horizons.performance_table(each), "horizon_differences": horizons.differences_table(each)}
     return Section("horizons", "By horizon", note, shown, dict(plots), numbers={"observed_curves": curves})

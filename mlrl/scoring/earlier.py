@@ -10,7 +10,7 @@ import pandas as pd
 
 from mlrl.cohort.cohort import Cohort
 from mlrl.cohort.forecast import Forecast
-from mlrl.cohort.inheritance import Inheritance
+from mlrl.cohort.inheritance import Inheritance, has_icd10
 from mlrl.cohort.seen import UNSEEN, Seen
 from mlrl.cohort.task import Task
 from mlrl.config import A_FILE, INHERITED_FILE, SPLITS_FILE
@@ -18,12 +18,15 @@ from mlrl.data.histories import Histories
 from mlrl.errors import MlrlError, Settings
 from mlrl.files import read_table
 from mlrl.models.transfer import Translated, counterparts_in
+from mlrl.results import Origin
 from mlrl.scoring import profile
 from mlrl.scoring.inputs import Inputs
 from mlrl.scoring.saved import SavedModel
 from mlrl.sources.records import Records
 from mlrl.sources.settings import IcdMap, Names, UserPath
+from mlrl.wording import listed
 
+MOST_NAMED = 5
 Update = Literal["finetune", "recalibrate"]
 
 
@@ -79,20 +82,40 @@ class Earlier:
         """Whether its predictions have the form that these samples need."""
         return cohort.samples.have_the_form_of(self.model.vocabulary.target)
 
+    def origin(self, cohort: Cohort) -> Origin:
+        return {
+            "question": self.model.task.in_words(),
+            "same_target": self.has_the_outcome_of(cohort) and self.model.vocabulary.target == cohort.vocabulary.target,
+            "icd10_as_icd9": "icd9" in self.model.vocabulary.fields and has_icd10(cohort.records),
+        }
+
     def check(self, cohort: Cohort, icd_map: IcdMap) -> None:
         """Refuses data that the model would misread, and adds to the cohort's notes.
 
         A model that is trained further can learn other spellings and fields, but keeps its scales.
         """
         card, records, notes = self.model.card, cohort.records, cohort.metadata.notes
+        accepted = profile.accepted_fields(card, self.accepted)
+        for token, steps in profile.unseen_units(card.profile, cohort.tokens, card.tokenizer.tokens, accepted):
+            if profile.patient_count(cohort.tokens, steps) >= profile.FEWEST_PATIENTS:
+                raise MlrlError(
+                    f"{token} has a unit that the model of init never saw, or lacks one. Convert it to the model's "
+                    "unit. To have it read as another test, name it in accept_fields."
+                )
         if self.update == "finetune":
-            profile.check_scales(card.profile, cohort.tokens, profile.accepted_fields(card, self.accepted))
+            profile.check_scales(card.profile, cohort.tokens, accepted)
+            if lacking := sorted(card.profile.field_shares.keys() - {*profile.kinds_of(cohort.tokens), *accepted}):
+                notes.append(
+                    f"The model of init has learned from {listed(lacking, MOST_NAMED)}, which this data lacks."
+                )
             return
         self._check_can_be_recalibrated(cohort)
         if not self.has_the_outcome_of(cohort):
             notes.append(f"The model of init has learned another outcome, {self.model.task.outcome_name()}.")
         icd_map = icd_map or cohort.tokenizer.icd10_mapped or None
-        inputs = Inputs.prepare(self.model, records, self.accepted, icd_map, lambda *_: cohort.samples)
+        # A clinical score knows its codes, whichever its training patients had.
+        vouched = [*self.accepted, *(["diagnoses"] if card.tokenizer.clinical_score else [])]
+        inputs = Inputs.prepare(self.model, records, vouched, icd_map, lambda *_: cohort.samples)
         notes += inputs.records.metadata.notes[len(records.metadata.notes) :]
 
     def _check_can_be_recalibrated(self, cohort: Cohort) -> None:

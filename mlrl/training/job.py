@@ -180,8 +180,8 @@ def run_job(
                 "versions": versions(),
             }
             if job.earlier:
-                result["earlier_question"] = job.earlier.model.task.in_words()
-                if job.earlier.answers(cohort):
+                result["origin"] = job.earlier.origin(cohort)
+                if job.earlier.has_the_outcome_of(cohort) and job.earlier.answers(cohort):
                     result["before"] = evaluate_before(job.earlier, data, job.test, folder)
             write_json(folder / RESULT_FILE, result, private=private)
             if isinstance(logger, PrivateWandbLogger):
