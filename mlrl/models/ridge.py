@@ -10,6 +10,7 @@ from mlrl.evaluation.link import Likelihood
 
 TOLERANCE, MOST_STEPS = 1e-6, 100  # the first is of the gradient, for each sample
 TINY = 1e-8  # the intercepts' penalty, which keeps that of a cause with no event finite
+DAMPING = 0.01  # of the preconditioner. The full diagonal takes more steps, as many columns are nearly copies
 
 
 class Ridge:
@@ -18,6 +19,9 @@ class Ridge:
     def __init__(self, features: sparse.csr_matrix, likelihood: Likelihood, offset: Array | float = 0.0) -> None:
         """`offset` [N, R] is added to the logits, so that the penalty pulls towards it."""
         self.design = sparse.hstack([features, sparse.csr_matrix(np.ones((features.shape[0], 1)))], format="csr")
+        self.squares = sparse.csr_matrix(
+            (self.design.data**2, self.design.indices, self.design.indptr), self.design.shape
+        )
         self.likelihood = likelihood
         self.offset = offset
         self.coefficients = np.zeros((self.design.shape[1], likelihood.link.width))
@@ -50,6 +54,8 @@ class Ridge:
             return (self.design.T @ bent + penalties * direction).ravel()
 
         hessian = LinearOperator((gradient.size, gradient.size), times_hessian, dtype=float)
+        diagonal = DAMPING * (self.squares.T @ np.diagonal(curvature, axis1=1, axis2=2)) + penalties + 1
+        scaling = sparse.diags(1 / diagonal.ravel())
         # Far from the optimum a rough step will do.
         roughness = min(0.1, np.sqrt(np.abs(gradient).max() / len(curvature)) * 10)
-        return cg(hessian, -gradient.ravel(), rtol=roughness, maxiter=200)[0].reshape(gradient.shape)
+        return cg(hessian, -gradient.ravel(), rtol=roughness, maxiter=200, M=scaling)[0].reshape(gradient.shape)

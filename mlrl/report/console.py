@@ -108,7 +108,7 @@ def result_text(result: Result) -> str:
 
 def _before_text(result: Result) -> str:
     before = result["before"]
-    figures = before["test"] or before["val"]
+    figures = before["test"] or before["val"] or {}
     parts = [f"{in_a_sentence(name)} {figures[name]:.3f}" for name in (headline(figures), "brier") if name in figures]
     if "test_calibration" in before:
         parts.append(f"observed over expected {before['test_calibration']['observed_over_expected']:.2f}")
