@@ -28,7 +28,6 @@ from mlrl.sources.source import Source
 from mlrl.sources.times import day_of
 
 SMOKE_TEST_PATIENTS = 10
-FEW_CATEGORIES = 30  # as many as the longest ranking names
 SAME_IDS = "If these are other people who happen to have the training patients' ids, set patients_are_new=true."
 
 
@@ -175,17 +174,22 @@ def build_cohort(
     else:
         days = steps.days_since(steps.last_read(training), training.time)
         tokenizer, tokens = tokenizer.fit(selection, training_steps, days, settings.max_vocabulary, metadata)
-        if earlier and len(training):  # with no training sample, `check_trainable` says why
-            tokenizer = earlier.extended(tokenizer, records).changed(target=earlier.target_for(training))
-        elif len(training):
-            unlearned = unlearned_icd10(tokenizer, tokens, training)
-            tokenizer = tokenizer.changed(target=training.target_spec(), unlearned=unlearned)
+        if len(training):  # with none, `check_trainable` says why
+            tokenizer = _with_its_target(tokenizer, tokens, training, records, earlier)
     cohort = Cohort(records, task, settings, samples, split, learnable, tokenizer, tokens, metadata, exposure)
     _check_inputs(cohort)
-    if 0 < (count := len(tokenizer.target.categories)) < FEW_CATEGORIES:
-        metadata.notes.append(f"Only {count} categories are common enough to be learned, so a model can name no more.")
+    metadata.notes += tokenizer.target.notes
     metadata.notes += giveaways(tokens, training, tokenizer.reach)
     return cohort
+
+
+def _with_its_target(
+    fitted: Tokenizer, tokens: VisitTokens, training: Samples, records: Records, earlier: Inheritance | None
+) -> Tokenizer:
+    """With what follows from the training samples, as opposed to their patients' visits."""
+    if earlier:
+        return earlier.extended(fitted, records).changed(target=earlier.target_for(training))
+    return fitted.changed(target=training.target_spec(), unlearned=unlearned_icd10(fitted, tokens, training))
 
 
 def _check_inputs(cohort: Cohort) -> None:

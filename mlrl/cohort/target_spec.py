@@ -7,6 +7,7 @@ from pydantic import Field
 from mlrl.errors import Settings
 
 TargetKind = Literal["yes_or_no", "horizons", "categories"]
+TOPS = (10, 20, 30)  # the lengths at which a ranking of categories is judged
 
 
 class TargetSpec(Settings):
@@ -25,3 +26,9 @@ class TargetSpec(Settings):
         if self.horizons:
             return "horizons"
         return "categories" if self.categories else "yes_or_no"
+
+    @property
+    def notes(self) -> list[str]:
+        if not 0 < len(self.categories) < TOPS[-1]:
+            return []
+        return [f"Only {len(self.categories)} categories are common enough to be learned, so a model can name no more."]

@@ -25,7 +25,9 @@ MOST_HORIZONS = 12
 
 
 def _rising(given: Any) -> Any:
-    days = [] if given is None else given if isinstance(given, list | tuple) else [given]
+    if given is None:
+        return []
+    days = given if isinstance(given, list | tuple) else [given]
     if not all(type(day) is int for day in days):
         raise ValueError("give whole days, as in [365,1826]")
     return sorted(set(days))
@@ -119,9 +121,8 @@ class WindowForecast(Forecast):
         unfollowed = {UNDATED_DEATH: undated_deaths(records)[samples.patient], "forecasts with no follow-up": seen < 1}
         keep = apply_exclusions(tally, keep, unfollowed.items())
         tally.note("forecasts with a death before the outcome, which competes with it", keep & (ending == DEATH))
-        tally.note(
-            "forecasts that are censored before the last horizon", keep & (ending == CENSORED) & (days < self.days)
-        )
+        is_censored = (ending == CENSORED) & (days < self.days)
+        tally.note("forecasts that are censored before the last horizon", keep & is_censored)
         return TimedSamples.of(samples, days, ending, self.horizons), keep
 
     def _last_day_followed(self, records: Records, anchors: Anchors, end: np.datetime64) -> Array:
@@ -149,9 +150,8 @@ class EventForecast(WindowForecast):
 
     def outcome_in_words(self) -> str:
         competes = self.horizons and self.death == "negative"
-        return super().outcome_in_words() + (
-            "; a death before that competes" if competes else death_in_words(self.death)
-        )
+        of_death = "; a death before that competes" if competes else death_in_words(self.death)
+        return super().outcome_in_words() + of_death
 
     def refusal(self, records: Records) -> str | None:
         if self.counts_deaths and (reason := deaths_unknown(records, self.days)):

@@ -13,12 +13,12 @@ from mlrl.arrays import Array, offsets_of, ranges, run_starts, time_keys
 from mlrl.cohort.next_diagnoses import DiagnosisSamples, joined
 from mlrl.cohort.samples import identify
 from mlrl.cohort.splits import SPLIT_NAMES
+from mlrl.cohort.target_spec import TOPS
 from mlrl.evaluation import clustered
 from mlrl.evaluation.intervals import Estimate
 from mlrl.results import Assessment, Metrics
 from mlrl.sources.records import Records
 
-TOPS = (10, 20, 30)
 RECALLS = {f"recall_at_{top}": f"Recall at {top}" for top in TOPS} | {
     f"new_recall_at_{top}": f"Recall of new at {top}" for top in TOPS
 }

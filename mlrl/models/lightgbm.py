@@ -16,6 +16,7 @@ from mlrl.arrays import Array
 from mlrl.cohort.vocabulary import Vocabulary
 from mlrl.data.batch import Batch
 from mlrl.data.datamodule import CohortDataModule
+from mlrl.evaluation.link import Likelihood
 from mlrl.models.history_counts import HistoryCountModel, Problem
 from mlrl.registry import MODELS
 
@@ -32,20 +33,15 @@ def threads() -> int:
     return 1 if sys.platform == "darwin" else torch.get_num_threads()
 
 
-class _Derivatives:
-    """LightGBM's objective for a time to event: the first and the second derivative of the loss in each logit."""
-
-    def __init__(self, problem: Problem) -> None:
-        self.likelihood = problem.likelihood
-
-    def __call__(self, logits: Array, _: Any) -> tuple[Array, Array]:
-        gradient, curvature = self.likelihood.derivatives(logits.reshape(len(logits), -1))
-        return gradient.reshape(logits.shape), np.diagonal(curvature, axis1=1, axis2=2).reshape(logits.shape)
+def _derivatives(likelihood: Likelihood, logits: Array, _: Any) -> tuple[Array, Array]:
+    """As LightGBM takes an objective: the first and the second derivative of the loss in each logit."""
+    gradient, curvature = likelihood.derivatives(logits.reshape(len(logits), -1))
+    return gradient.reshape(logits.shape), np.diagonal(curvature, axis1=1, axis2=2).reshape(logits.shape)
 
 
-def _loss(problem: Problem, logits: Array, _: Any) -> tuple[str, float, bool]:
+def _loss(likelihood: Likelihood, logits: Array, _: Any) -> tuple[str, float, bool]:
     """As LightGBM takes a metric: its name, its value, and whether higher is better."""
-    return "loss", problem.likelihood.loss(logits.reshape(len(logits), -1)), False
+    return "loss", likelihood.loss(logits.reshape(len(logits), -1)), False
 
 
 @MODELS.register("lightgbm")
@@ -92,8 +88,12 @@ class BoostedTrees(HistoryCountModel):
         train, val = self.problems(data)
         measure = None
         if self.vocabulary.target.horizons:  # each logit then has trees of its own
-            parameters |= {"objective": _Derivatives(train), "num_class": self.target.width, "metric": "None"}
-            measure = partial(_loss, val)
+            parameters |= {
+                "objective": partial(_derivatives, train.likelihood),
+                "num_class": self.target.width,
+                "metric": "None",
+            }
+            measure = partial(_loss, val.likelihood)
         with threadpool_limits(1, "blas"):  # whose idle threads would spin beside LightGBM's
             self.booster = _lightgbm().train(
                 parameters, self._dataset(train), valid_sets=[self._dataset(val)], feval=measure

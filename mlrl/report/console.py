@@ -89,9 +89,8 @@ def result_text(result: Result) -> str:
     heading, details = f"{result['model']}{epochs}", []
     if "baselines" in figures:
         for name, own in figures["baselines"].items():
-            table[BASELINES[name].removeprefix("the ").capitalize()] = [
-                f"{own[key]:.3f}" for key in RECALLS if key in own
-            ]
+            column = BASELINES[name].removeprefix("the ").capitalize()
+            table[column] = [f"{own[key]:.3f}" for key in RECALLS if key in own]
     else:
         heading += f", threshold {result['threshold']:.3f}"
         details += [_calibration_text(result)] if result["test"] else []

@@ -105,9 +105,8 @@ class Earlier:
         if self.update == "finetune":
             profile.check_scales(card.profile, cohort.tokens, accepted)
             if lacking := sorted(card.profile.field_shares.keys() - {*profile.kinds_of(cohort.tokens), *accepted}):
-                notes.append(
-                    f"The model of init has learned from {listed(lacking, MOST_NAMED)}, which this data lacks."
-                )
+                names = listed(lacking, MOST_NAMED)
+                notes.append(f"The model of init has learned from {names}, which this data lacks.")
             return
         self._check_can_be_recalibrated(cohort)
         if not self.has_the_outcome_of(cohort):

@@ -9,8 +9,8 @@ import torch
 
 from mlrl.arrays import Array, ranges
 from mlrl.cohort.samples import Anchors
+from mlrl.cohort.target_spec import TOPS
 from mlrl.data.histories import Histories
-from mlrl.evaluation.rankings import TOPS
 from mlrl.scoring.inputs import Inputs
 from mlrl.scoring.moments import At
 from mlrl.scoring.saved import logits_in_parts
