@@ -107,6 +107,7 @@ def test_icd10_that_only_follows_the_first_sites_samples_is_read_as_its_equivale
     site = icd10_site[icd10_site["code"] != "Z00.00"]
     run = api.train(f"init={first.folder}", f"update={update}", *BRIEF, data=site, out=tmp_path / "second")
     assert run.result["before"]["test"]["auroc"] > 0.85
+    assert api.load(first).evaluate(site, out=tmp_path / "as-it-is", end="2100-01-01").result["test"]["auroc"] > 0.85
 
 
 def test_a_recalibrated_model_goes_on_reading_icd10_as_icd9(trained, icd10_site, tmp_path):

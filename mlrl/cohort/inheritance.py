@@ -29,7 +29,7 @@ class Inheritance:
 
     def needs_icd_map(self, records: Records) -> bool:
         """Whether a model that knows ICD-9 alone, and learns no more, meets ICD-10."""
-        return not self.grows and _knows_only_icd9(self.tokenizer.vocabulary) and has_icd10(records)
+        return not self.grows and knows_only_icd9(self.tokenizer.vocabulary) and has_icd10(records)
 
     def carried_into(self, new: Tokenizer) -> Tokenizer:
         """The earlier tokenizer, under the new question's view. One that grows also reads what the new keys ask for."""
@@ -83,7 +83,7 @@ def _equivalences() -> Equivalences:
     return Equivalences(cms_equivalences())
 
 
-def _knows_only_icd9(vocabulary: Vocabulary) -> bool:
+def knows_only_icd9(vocabulary: Vocabulary) -> bool:
     icd10 = (entry for entry, token in enumerate(vocabulary.tokens) if _is_icd10(token))
     return "icd9" in vocabulary.fields and not any(map(vocabulary.has_learned, icd10))
 

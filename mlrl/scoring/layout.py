@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from mlrl.cohort.inheritance import knows_only_icd9
 from mlrl.config import A_FILE, FEATURE_LISTS, FIXED_BY_TRAINING
 from mlrl.errors import EncodingError, MlrlError
 from mlrl.registry import SOURCES
@@ -57,7 +58,8 @@ def source_for(card: ModelCard, stated: Mapping[str, Any], also: Sequence[Featur
         remembered = {
             key: saved[key] for key in saved.keys() & {*own_keys, "pad_codes"} if A_FILE not in str(saved[key])
         }
-    if saved.get("icd_map") is True:
+    # With ICD-10 tokens that it has not learned, a model would pass such codes over, and nothing would refuse them.
+    if saved.get("icd_map") is True or (card.tokenizer.unlearned and knows_only_icd9(card.tokenizer.vocabulary)):
         remembered["icd_map"] = True
     if name == "table":
         unread = _unread_lists(card) - set(also)
