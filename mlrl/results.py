@@ -153,6 +153,11 @@ class CohortDescription(TypedDict):
     notes: list[str]
 
 
+def final_metrics(figures: Figures) -> Metrics:
+    """The test's or, where the test patients were not read, validation's."""
+    return figures["test"] or figures["val"] or {}
+
+
 def headline(metrics: Metrics) -> str:
     """The metric by which runs are ranked."""
     return "auroc" if "auroc" in metrics else "recall_at_10"

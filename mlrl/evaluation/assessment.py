@@ -50,28 +50,32 @@ def predictions_table(
 
 def summary(predictions: pd.DataFrame, thresholds: Sequence[float]) -> Metrics:
     """The metrics of a `predictions_table`. With horizons they are the last one's, and `horizons` has each one's."""
-    by_horizon = _by_horizon(predictions, thresholds)
+    return _metrics(_by_horizon(predictions, thresholds), _concordance(predictions))
+
+
+def _metrics(by_horizon: dict[str, Tested], ordered: Estimate | None) -> Metrics:
     each = {
         horizon: metrics(one.label, one.probability, one.threshold[0], one.weight)
         for horizon, one in by_horizon.items()
     }
     *_, last = each.values()
-    if "horizon" not in predictions:
+    if ordered is None:
         return last
     return last | {
-        "concordance": _concordance(predictions).value,
+        "concordance": ordered.value,
         "horizons": {horizon: each[horizon] | _calibration(one) for horizon, one in by_horizon.items()},
     }
 
 
 def assess(predictions: pd.DataFrame, task: Task, thresholds: Sequence[float], smoke_test: bool) -> Assessment:
     """The test part of result.json, from a `predictions_table`."""
-    *_, tested = _by_horizon(predictions, thresholds).values()
+    by_horizon, ordered = _by_horizon(predictions, thresholds), _concordance(predictions)
+    *_, tested = by_horizon.values()
     label, probability, weight = tested.label, tested.probability, tested.weight
     return {
-        "test": summary(predictions, thresholds),
-        "test_ci": None if smoke_test else _intervals(predictions, thresholds),
-        "test_prevalence": _rate(tested),
+        "test": _metrics(by_horizon, ordered),
+        "test_ci": None if smoke_test else _intervals(by_horizon, ordered),
+        "test_prevalence": tested.rate,
         "test_calibration": calibration_measures(label, probability, weight),
         # With a handful of one outcome, the steps of a net benefit curve are those patients' own risks.
         "test_curves": curves(label, probability, task.has_net_benefit and not smoke_test, tested.patient, weight),
@@ -87,38 +91,35 @@ def _by_horizon(predictions: pd.DataFrame, thresholds: Sequence[float]) -> dict[
     }
 
 
-def _rate(tested: Tested) -> float:
-    return float((tested.weight * tested.label).mean() / np.mean(tested.weight))
-
-
 def _calibration(tested: Tested) -> Metrics:
     measures = calibration_measures(tested.label, tested.probability, tested.weight)
-    return measures | {"prevalence": _rate(tested), "threshold": float(tested.threshold[0])}
+    return measures | {"prevalence": tested.rate, "threshold": float(tested.threshold[0])}
 
 
-def _intervals(predictions: pd.DataFrame, thresholds: Sequence[float]) -> Intervals:
+def _intervals(by_horizon: dict[str, Tested], ordered: Estimate | None) -> Intervals:
     """In the shape of `summary`. A horizon with too few patients of one outcome has None."""
-    by_horizon = _by_horizon(predictions, thresholds)
     each = {
         horizon: metric_intervals(Scores(one.patient, one.label, one.probability, one.weight), one.threshold)
         for horizon, one in by_horizon.items()
         if one.rarer_patients >= SMOKE_TEST_PATIENTS
     }
     *_, last = each.values()
-    if "horizon" not in predictions:
+    if ordered is None:
         return last
     of_calibration = {
         horizon: {name: [low, high] for name, (_, low, high) in by_horizon[horizon].calibration().items()}
         for horizon in each
     }
     return last | {
-        "concordance": list(_concordance(predictions)[1:]),
+        "concordance": [ordered.low, ordered.high],
         "horizons": dict.fromkeys(by_horizon) | {horizon: each[horizon] | of_calibration[horizon] for horizon in each},
     }
 
 
-def _concordance(predictions: pd.DataFrame) -> Estimate:
-    """Of the risks at the last horizon."""
+def _concordance(predictions: pd.DataFrame) -> Estimate | None:
+    """Of the risks at the last horizon. None with no horizons."""
+    if "horizon" not in predictions:
+        return None
     last = at_horizon(predictions)
     ending, patient = pd.Index(ENDINGS).get_indexer(last["ending"]), pd.factorize(last["patient_id"])[0]
     return concordance(last["followed_days"].to_numpy(), ending, last["probability"].to_numpy(), patient)

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import expit
 
 from mlrl.arrays import Array
 from mlrl.cohort.small_cells import patients_by_level
 from mlrl.config import SMALLEST_GROUP
 from mlrl.evaluation.link import Likelihood, Link
-from mlrl.evaluation.logistic import logistic_fit
+from mlrl.evaluation.logistic import log_odds, logistic_fit
 
 SAMPLES_PER_BIN, MOST_BINS = 50, 10
 FLATTEST_SLOPE = 0.05
@@ -69,10 +69,6 @@ def _fit_hazard(likelihood: Likelihood, logits: Array, cause: int) -> tuple[floa
     steeper = logistic_fit(happened, design, baseline + score, PULL_TO_UNCHANGED, weight)[0]
     slope = max(1 + float(steeper), FLATTEST_SLOPE)
     return slope, logistic_fit(happened, shifts, baseline + slope * score, PULL_TO_UNCHANGED, weight).tolist()
-
-
-def log_odds(probability: Array) -> Array:
-    return logit(probability.clip(1e-12, 1 - 1e-12))
 
 
 def calibration_measures(label: Array, probability: Array, weight: Array | float = 1.0) -> dict[str, float]:

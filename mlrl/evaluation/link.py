@@ -9,14 +9,14 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import expit
 
 from mlrl.arrays import Array
 from mlrl.cohort.target_spec import TargetSpec
 from mlrl.cohort.time_to_event import hazard_outcomes
+from mlrl.evaluation.logistic import log_odds
 
 TREND = 0.3  # its scale beside the level's. A smaller one is learned more slowly, and so overfits less
-SUREST = 1e-12
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Link:
 
     def log_odds(self, logits: Array) -> Array:
         """[N] of the risk at the last horizon."""
-        return logit(self.risks(logits)[:, -1].clip(SUREST, 1 - SUREST)) if self.spec.horizons else logits[:, 0]
+        return log_odds(self.risks(logits)[:, -1]) if self.spec.horizons else logits[:, 0]
 
     def likelihood(self, targets: Array) -> Likelihood:
         if not self.spec.horizons:

@@ -1,9 +1,13 @@
 """Small logistic regressions, fitted exactly."""
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, logit
 
 from mlrl.arrays import Array
+
+
+def log_odds(probability: Array) -> Array:
+    return logit(probability.clip(1e-12, 1 - 1e-12))
 
 
 def logistic_fit(

@@ -13,6 +13,7 @@ from mlrl.arrays import Array, offsets_of, ranges, run_starts, time_keys
 from mlrl.cohort.next_diagnoses import DiagnosisSamples, joined
 from mlrl.cohort.samples import identify
 from mlrl.cohort.splits import SPLIT_NAMES
+from mlrl.cohort.stays import visit_offsets
 from mlrl.cohort.target_spec import TOPS
 from mlrl.evaluation import clustered
 from mlrl.evaluation.intervals import Estimate
@@ -50,7 +51,7 @@ class Past:
         column = pd.Index(names).get_indexer(samples.categories.names)[outside["category"]]
         entries = _seconds(outside["time"].to_numpy()), (outside["patient"], column)
         first_outside = sparse.csr_matrix(entries, first_visits.shape)
-        return cls(names, held, first_visits, np.searchsorted(owner, np.arange(len(records.patients))), first_outside)
+        return cls(names, held, first_visits, visit_offsets(records)[:-1], first_outside)
 
     def had(self, patient: Array, last: Array) -> Array:
         """[samples, names] whether any visit up to `last` has each."""

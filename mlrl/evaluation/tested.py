@@ -11,9 +11,9 @@ from mlrl.arrays import Array
 from mlrl.cohort.small_cells import coarse_cuts, patient_count, rarer_patients
 from mlrl.config import SMALLEST_GROUP
 from mlrl.evaluation import clustered
-from mlrl.evaluation.calibration import calibration_members, log_odds
+from mlrl.evaluation.calibration import calibration_members
 from mlrl.evaluation.intervals import Estimate
-from mlrl.evaluation.logistic import natural_spline
+from mlrl.evaluation.logistic import log_odds, natural_spline
 from mlrl.sources.rows import Rows
 
 USUAL_THRESHOLDS = np.array([0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 0.9])
@@ -75,6 +75,11 @@ class Tested(Rows):
     @property
     def rarer_patients(self) -> int:
         return rarer_patients(self.label, self.patient)
+
+    @property
+    def rate(self) -> float:
+        """Of the outcome, allowing for the censored."""
+        return float((self.weight * self.label).mean() / np.mean(self.weight))
 
     @property
     def outcomes_overlap(self) -> bool:

@@ -1,7 +1,5 @@
 """The answer to a study's question, in up to three sentences."""
 
-import numpy as np
-
 from mlrl.cohort.small_cells import patient_count
 from mlrl.config import SMALLEST_GROUP
 from mlrl.evaluation.intervals import Estimate
@@ -45,7 +43,7 @@ def _discrimination(lead: Row) -> str:
         return (
             f"At {lead.horizons[-1]} days, {figure} on {_tested_text(lead)}{folds} whose outcome by then is known. "
             f"{label.sum():,} had it, which allowing for the censored is a risk of "
-            f"{np.average(label, weights=np.broadcast_to(lead.tested.once.weight, label.shape)):.1%}."
+            f"{lead.tested.once.rate:.1%}."
         )
     return f"{figure} on {_tested_text(lead)}{folds}, {label.sum():,} ({label.mean():.1%}) of them with the outcome."
 

@@ -81,7 +81,7 @@ def report_cautions(comparison: Comparison) -> list[str]:
     found = [*comparison_cautions(comparison), *_of_training(lead), *of_test, *notes]
     if lead.has_estimates and lead.horizons:
         found += _of_censoring(lead)
-    if lead.split == "test" and not (lead.smoke_test or lead.first.get("external")):
+    if lead.has_intervals and not lead.first.get("external"):
         found.append("The test patients come from the same source as the training patients. Validate it elsewhere too.")
     return found
 
@@ -95,7 +95,7 @@ def _unconverged(result: Result) -> list[str]:
 def _of_training(row: Row) -> Iterator[str]:
     if row.first.get("external") or row.is_clinical_score or row.ranks_diagnoses or not row.cohort["sizes"]:
         return
-    if "init" in row.first["settings"]:  # which has learned from other events too
+    if row.is_updated:  # which has learned from other events too
         return
     events, predictors = row.cohort["sizes"]["train"]["positives"], row.cohort["predictors"]
     if events < max(ENOUGH_EVENTS, predictors):

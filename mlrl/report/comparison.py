@@ -104,7 +104,7 @@ class Comparison:
     def title(self) -> str:
         outcome = self.cohort["outcome"] or f"the outcome of task={self.rows[0].first['task']}"
         study = "development and internal validation" if self.rows[0].split == "test" else "development"
-        if all("init" in row.first["settings"] for row in self.rows):
+        if all(row.is_updated for row in self.rows):
             study = study.replace("development", "update")
         models = "a model" if len(self.rows) == 1 else f"{len(self.rows)} models"
         return f"Predicting {outcome}: {'external validation' if self.is_external else study} of {models}"

@@ -10,7 +10,7 @@ from mlrl.report.cautions import CALIBRATED_WITHIN, comparison_cautions, run_cau
 from mlrl.report.cohort_tables import cohort_counts, counts_table, end_text, has_label, left_out_in_reading
 from mlrl.report.comparison import Comparison, in_a_sentence
 from mlrl.report.tables import differences_table, horizon_table, performance_table, result_table
-from mlrl.results import CohortDescription, Result, headline
+from mlrl.results import CohortDescription, Result, final_metrics, headline
 
 MOST_COLUMNS_NAMED = 30
 
@@ -85,7 +85,7 @@ def cohort_text(cohort: CohortDescription, table1: bool) -> str:
 
 def result_text(result: Result) -> str:
     epochs = f", best epoch {result['best_epoch']} of {result['epochs']}" if result["epochs"] else ""
-    figures, table = result["test"] or result["val"] or {}, result_table(result)
+    figures, table = final_metrics(result), result_table(result)
     heading, details = f"{result['model']}{epochs}", []
     if "baselines" in figures:
         for name, own in figures["baselines"].items():
@@ -107,7 +107,7 @@ def result_text(result: Result) -> str:
 
 def _before_text(result: Result) -> str:
     before = result["before"]
-    figures = before["test"] or before["val"] or {}
+    figures = final_metrics(before)
     parts = [f"{in_a_sentence(name)} {figures[name]:.3f}" for name in (headline(figures), "brier") if name in figures]
     if "test_calibration" in before:
         parts.append(f"observed over expected {before['test_calibration']['observed_over_expected']:.2f}")

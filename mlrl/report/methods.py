@@ -120,7 +120,7 @@ def _split(row: Row) -> str:
     sizes = [
         f"{size['samples']:,} {names[name]}" + f" ({size['positives']:,})" * labelled for name, size in splits.items()
     ]
-    if "init" in settings and not settings.get("patients_are_new"):
+    if row.is_updated and not settings.get("patients_are_new"):
         how += (
             " This was then changed as far as needed for the earlier model: no patient that it had learned from was "
             "tested, and none that it was trained on validated."
@@ -139,7 +139,7 @@ def _predictors(row: Row) -> str:
         text += f" ICD codes were read {CODE_LEVELS[settings['data.code_level']]}{mapped}."
     text += " Nothing that became known after a sample's time was read."
     if not row.is_clinical_score:
-        earlier = ", this study's or the earlier model's" * _is_updated(row)
+        earlier = ", this study's or the earlier model's" * row.is_updated
         text += f" The vocabulary of codes and the scaling of numbers were fitted on training patients alone{earlier}."
     missing = (
         " An absent code counted as not recorded, and an absent number as missing. No value was estimated from others."
@@ -150,8 +150,8 @@ def _predictors(row: Row) -> str:
 def _models(comparison: Comparison) -> str:
     by_model = [rows[0] for rows in grouped(comparison.rows, lambda row: row.first["model"])]
     described = [f"{row.first['model']} ({_description(row)})" for row in by_model]
-    verb = "updated" if all(map(_is_updated, comparison.rows)) else "fitted"
-    sentences = [f"We {verb} {listed(described)}.", *map(_update, filter(_is_updated, comparison.rows))]
+    verb = "updated" if all(row.is_updated for row in comparison.rows) else "fitted"
+    sentences = [f"We {verb} {listed(described)}.", *(_update(row) for row in comparison.rows if row.is_updated)]
     if comparison.lead.horizons:
         sentences.append(
             "Time was cut into short intervals, each with a hazard of the outcome and, where death competes, one of "
@@ -167,10 +167,6 @@ def _models(comparison: Comparison) -> str:
     if all(map(is_described, comparison.rows)):
         sentences.append("No resampling or weighting was used against class imbalance.")
     return " ".join(sentences)
-
-
-def _is_updated(row: Row) -> bool:
-    return "init" in row.first["settings"]
 
 
 def _update(row: Row) -> str:

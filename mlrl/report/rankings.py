@@ -8,13 +8,14 @@ from mlrl.report import answer as of_risks
 from mlrl.report.comparison import Comparison
 from mlrl.report.rows import Row
 from mlrl.report.text import estimate_text, with_spread
+from mlrl.results import final_metrics
 
 COMPARED = ("recall_at_10", "recall_at_30", "new_recall_at_10", "new_recall_at_30")  # as many as fit the page
 
 
 def answer(comparison: Comparison) -> list[str]:
     lead = comparison.lead
-    if not _has_intervals(lead):
+    if not lead.has_intervals:
         return of_risks.answer(comparison)
     own = _recalls(lead)
     patients = own.index.get_level_values("patient_id").nunique()
@@ -43,7 +44,7 @@ def performance_table(comparison: Comparison) -> pd.DataFrame:
         for row in comparison.with_earlier_models
     ]
     for name, words in BASELINES.items():
-        figures = pd.DataFrame((run.result["test"] or run.result["val"] or {})["baselines"][name] for run in lead.runs)
+        figures = pd.DataFrame(final_metrics(run.result)["baselines"][name] for run in lead.runs)
         cells = {RECALLS[metric]: f"{figures[metric].mean():.3f}" for metric in metrics}
         records.append({"Model": words, "Runs": "baseline", **cells})
     return pd.DataFrame(records)
@@ -52,19 +53,15 @@ def performance_table(comparison: Comparison) -> pd.DataFrame:
 def differences_table(comparison: Comparison) -> pd.DataFrame:
     """Each row against the baselines, the model that it started from, and the leading row."""
     records, lead = [], comparison.lead
-    for row in filter(_has_intervals, comparison.rows):
+    for row in (row for row in comparison.rows if row.has_intervals):
         own = _recalls(row)
         rivals = {words: {key: own[column_of(name, key)] for key in COMPARED} for name, words in BASELINES.items()}
-        others = [other for other in (row.before, lead) if other and other is not row and _has_intervals(other)]
+        others = [other for other in (row.before, lead) if other and other is not row and other.has_intervals]
         rivals |= {other.label: _recalls(other) for other in others}
         for words, theirs in rivals.items():
             cells = {RECALLS[key]: estimate_text(_mean(own[key] - theirs[key]), "+.3f") for key in COMPARED}
             records.append({"Model": row.label, "Against": words, **cells})
     return pd.DataFrame(records)
-
-
-def _has_intervals(row: Row) -> bool:
-    return row.split == "test" and not row.smoke_test
 
 
 def _recalls(row: Row) -> pd.DataFrame:

@@ -16,7 +16,7 @@ from mlrl.evaluation.subgroups import GroupResult, group_results
 from mlrl.evaluation.tested import Tested
 from mlrl.registry import CLINICAL_SCORES
 from mlrl.report.runs import Run, RunKey
-from mlrl.results import CohortDescription, Metrics, Result, headline
+from mlrl.results import CohortDescription, Result, final_metrics, headline
 
 
 @dataclass(eq=False)
@@ -47,7 +47,7 @@ class Row:
 
     @property
     def headline(self) -> str:
-        return headline(_final_metrics(self.first))
+        return headline(final_metrics(self.first))
 
     @property
     def ranks_diagnoses(self) -> bool:
@@ -55,12 +55,22 @@ class Row:
 
     @property
     def horizons(self) -> list[int]:
-        return list(map(int, _final_metrics(self.first).get("horizons", [])))
+        return list(map(int, final_metrics(self.first).get("horizons", [])))
+
+    @property
+    def has_intervals(self) -> bool:
+        """Whether it was tested on enough patients for them."""
+        return self.split == "test" and not self.smoke_test
 
     @property
     def has_estimates(self) -> bool:
-        """Whether it gives risks, and was tested on enough patients for intervals."""
-        return self.split == "test" and not self.smoke_test and not self.ranks_diagnoses
+        """Whether it gives risks, with intervals."""
+        return self.has_intervals and not self.ranks_diagnoses
+
+    @property
+    def is_updated(self) -> bool:
+        """Whether its runs started from a saved model."""
+        return "init" in self.first["settings"]
 
     @property
     def stops_on(self) -> str:
@@ -68,7 +78,7 @@ class Row:
         return "loss" if self.horizons or self.ranks_diagnoses else "AUROC"
 
     def has(self, metric: str) -> bool:
-        return all(metric in _final_metrics(run.result) for run in self.runs)
+        return all(metric in final_metrics(run.result) for run in self.runs)
 
     @property
     def has_folds(self) -> bool:
@@ -82,12 +92,12 @@ class Row:
         return self.first["model"] in CLINICAL_SCORES
 
     def values(self, metric: str) -> list[float]:
-        return [_final_metrics(run.result)[metric] for run in self.runs]
+        return [final_metrics(run.result)[metric] for run in self.runs]
 
     def mean(self, metric: str) -> float:
         """Over seeds within each fold, then over folds."""
         folds = grouped(self.runs, lambda run: run.result["split_fingerprint"])
-        return float(np.mean([np.mean([_final_metrics(run.result)[metric] for run in runs]) for runs in folds]))
+        return float(np.mean([np.mean([final_metrics(run.result)[metric] for run in runs]) for runs in folds]))
 
     def spread(self, metric: str) -> float | None:
         return float(np.std(self.values(metric), ddof=1)) if len(self.runs) > 1 else None
@@ -95,7 +105,7 @@ class Row:
     @property
     def validation_score(self) -> float:
         """Its `headline` metric there. An external validation has only its own."""
-        return float(np.mean([(run.result["val"] or _final_metrics(run.result))[self.headline] for run in self.runs]))
+        return float(np.mean([(run.result["val"] or final_metrics(run.result))[self.headline] for run in self.runs]))
 
     def folds(self, position: Mapping[RunKey, int]) -> dict[str, list[int]]:
         """For each fold, the `position` of each of its runs' keys."""
@@ -159,8 +169,3 @@ def grouped[Item](items: Iterable[Item], key: Callable[[Item], Hashable]) -> lis
     for item in items:
         groups[key(item)].append(item)
     return list(groups.values())
-
-
-def _final_metrics(result: Result) -> Metrics:
-    """The test's or, where the test patients were not read, validation's."""
-    return result["test"] or result["val"] or {}

@@ -78,7 +78,7 @@ def _unanswered(comparison: Comparison) -> set[str]:
     """The items of TRIPOD+AI whose section is there, but has nothing on them for these runs."""
     lead, sizes = comparison.lead, comparison.describing.cohort["sizes"]
     lacking = {
-        ("12e", "23a"): lead.split != "test" or lead.smoke_test,
+        ("12e", "23a"): not lead.has_intervals,
         ("11", "12b", "12c", "13"): not all(map(is_described, comparison.rows)),
         ("13",): comparison.is_external,
         ("16", "20b", "20c"): not comparison.describing.cohort["characteristics"],

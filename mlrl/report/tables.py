@@ -8,7 +8,7 @@ import pandas as pd
 from mlrl.report.comparison import METRICS, Comparison, OutsideScore
 from mlrl.report.rows import Row, grouped
 from mlrl.report.text import NOTHING, interval, with_spread
-from mlrl.results import Result
+from mlrl.results import Result, final_metrics
 
 CLASSIFIERS = {"lr": "LR", "mlp": "MLP", "lstm": "LSTM", "rf": "RF", "svm": "SVM"}
 PAPER_METRICS = ("auroc", "accuracy", "recall", "f1")
@@ -56,7 +56,7 @@ def differences_table(comparison: Comparison) -> pd.DataFrame:
 
 def result_table(result: Result) -> pd.DataFrame:
     """One run's metrics, a row each."""
-    metrics = [metric for metric in METRICS if metric in (result["test"] or result["val"] or {})]
+    metrics = [metric for metric in METRICS if metric in final_metrics(result)]
     table = pd.DataFrame({"Metric": [METRICS[metric] for metric in metrics]})
     for heading, values in (("Validation", result["val"]), ("Test", result["test"])):
         if values:
@@ -79,7 +79,7 @@ def horizon_table(result: Result) -> pd.DataFrame:
             "Observed / expected": f"{own['observed_over_expected']:.2f}",
             "Slope": f"{own['slope']:.2f}",
         }
-        for horizon, own in (result["test"] or result["val"] or {})["horizons"].items()
+        for horizon, own in final_metrics(result)["horizons"].items()
     )
 
 
